@@ -1,0 +1,116 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/tillhook/tillhook/internal/webhooksig"
+)
+
+const (
+	// ed25519Version labels asymmetric signatures and their public keys.
+	ed25519Version = "v1a"
+	// maxEd25519Signatures bounds a forger's work for us: each one hashes the body anew.
+	maxEd25519Signatures = 4
+)
+
+// StandardWebhooks verifies any sender that follows standardwebhooks.com,
+// under its Webhook-* headers or Svix's Svix-* ones. A secret is a "whsec_"
+// secret or a "whpk_" Ed25519 public key.
+//
+// The type is the body's "type" or "event_type", or else "untyped". The object
+// is the body's "data" if that is an object, or else the whole body.
+func StandardWebhooks(cfg Config) (Verifier, error) {
+	return scheme{
+		provider:  "standardwebhooks",
+		freshness: timed,
+		key:       standardKey,
+		proof:     standardProof,
+		parse:     jsonBody(standardEvent),
+	}.build(cfg)
+}
+
+func standardKey(secret string) (key, error) {
+	encoded, public := strings.CutPrefix(secret, "whpk_")
+	if !public {
+		shared, err := webhooksig.ParseSecret(secret)
+		return key{bytes: shared}, err
+	}
+	decoded, err := base64.StdEncoding.DecodeString(encoded)
+	if err != nil || len(decoded) != ed25519.PublicKeySize {
+		return key{}, errors.New(`is not "whpk_" followed by 32 bytes in base64; copy the whole public key`)
+	}
+	return key{bytes: decoded, label: ed25519Version}, nil
+}
+
+// standardPrefix picks one set of headers, so that the id which is read is the id which was signed.
+func standardPrefix(r *Request) string {
+	if r.Header.Get("Webhook-Signature") == "" && r.Header.Get("Svix-Signature") != "" {
+		return "Svix-"
+	}
+	return "Webhook-"
+}
+
+func standardID(r *Request) string { return r.Header.Get(standardPrefix(r) + "Id") }
+
+func standardProof(r *Request) (proof, error) {
+	prefix := standardPrefix(r)
+	var symmetric, asymmetric signatures
+	for item := range headerItems(r, prefix+"Signature", " ") {
+		switch version, text, _ := strings.Cut(item, ","); {
+		case version == "v1":
+			symmetric.add(text)
+		case version == ed25519Version && len(asymmetric) < maxEd25519Signatures:
+			asymmetric.add(text)
+		}
+	}
+	id, stamp := standardID(r), r.Header.Get(prefix+"Timestamp")
+	at, ok := unixTime(stamp)
+	switch {
+	case len(symmetric)+len(asymmetric) == 0:
+		return proof{}, errHeader(prefix + "Signature")
+	case id == "":
+		return proof{}, errHeader(prefix + "Id")
+	case !ok:
+		return proof{}, errHeader(prefix + "Timestamp")
+	}
+	preamble := []byte(webhooksig.Preamble(id, stamp))
+	return proof{sentAt: at, check: func(_ context.Context, keys []key) error {
+		for _, k := range keys {
+			// A public key must never serve as an HMAC key: anyone could sign with it.
+			if k.label == ed25519Version {
+				if asymmetric.matchEd25519(k.bytes, slices.Concat(preamble, r.Body)) {
+					return nil
+				}
+			} else if symmetric.match(sha256.New, []key{k}, preamble, r.Body) == nil {
+				return nil
+			}
+		}
+		return errNoMatch()
+	}}, nil
+}
+
+func (s signatures) matchEd25519(public ed25519.PublicKey, message []byte) bool {
+	return slices.ContainsFunc(s, func(sig []byte) bool { return ed25519.Verify(public, message, sig) })
+}
+
+func standardEvent(r *Request, body value) Result {
+	top := body.object()
+	data := top.get("data")
+	if !data.isObject() {
+		data = body
+	}
+	return single("", Event{
+		ID:      standardID(r),
+		Type:    cmp.Or(top.get("type").text(), top.get("event_type").text(), "untyped"),
+		Subject: data.get("id").text(),
+		Object:  data.asObject(),
+		Content: body.asObject(),
+	})
+}
