@@ -53,7 +53,7 @@ func TestEveryErrorHasAClassAndACauseHoweverItIsWrapped(t *testing.T) {
 	busy, syntax := sqliteErrors(t)
 	deadlock := &pq.Error{Code: "40P01"}
 	_, missingFile := os.Stat(filepath.Join(t.TempDir(), "missing"))
-	_, badURL := url.Parse("%")
+	badURL := &url.Error{Op: "parse", URL: "%", Err: url.EscapeError("%")}
 	tests := []struct {
 		name  string
 		err   error

@@ -89,7 +89,7 @@ func TestCommitsSurviveACrashAndAFailover(t *testing.T) {
 
 	standby, err := primary.Standby()
 	require(t, err)
-	defer standby.Stop()
+	defer func() { require(t, standby.Stop()) }()
 	require(t, executeAt(dsn, "INSERT INTO t VALUES (2)"))
 	require(t, primary.Crash())
 	require(t, standby.Promote())
