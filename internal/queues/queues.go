@@ -1,0 +1,35 @@
+// Package queues names the schedule's queues. The names are stored.
+package queues
+
+import (
+	"strings"
+
+	"github.com/tillhook/tillhook"
+)
+
+// Role is what a queue holds.
+type Role string
+
+// The roles.
+const (
+	Inbox   Role = "inbox"   // live and recovered events
+	Replay  Role = "replay"  // replayed events, apart so that they take turns with live ones
+	Outbox  Role = "outbox"  // a destination's operations
+	Outcome Role = "outcome" // a destination's outcomes that the host has yet to be told
+)
+
+// Of names an environment's queue of events or, for [Outbox], the switch that
+// pauses all its destinations.
+func Of(env tillhook.Environment, role Role) string { return string(env) + "/" + string(role) }
+
+// For names a destination's queue.
+func For(env tillhook.Environment, role Role, destination string) string {
+	return Of(env, role) + "/" + destination
+}
+
+// Parse splits a queue's name.
+func Parse(queue string) (env tillhook.Environment, role Role, destination string) {
+	first, rest, _ := strings.Cut(queue, "/")
+	second, destination, _ := strings.Cut(rest, "/")
+	return tillhook.Environment(first), Role(second), destination
+}

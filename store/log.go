@@ -1,0 +1,77 @@
+package store
+
+import (
+	"time"
+
+	"github.com/tillhook/tillhook"
+)
+
+// EntryKind is what a log entry records.
+type EntryKind string
+
+// The kinds of entry, each with what its Outcome holds.
+const (
+	// DeliveryEntry is a repeated arrival of an event: its [Disposition].
+	DeliveryEntry EntryKind = "delivery"
+	// AttemptEntry is a try of an event that rolled back, or a call or look-up of
+	// an operation that brought no receipt: the [State] that followed.
+	AttemptEntry EntryKind = "attempt"
+	// DecisionEntry is a try of an event that committed: applied, unchanged or rejected.
+	DecisionEntry EntryKind = "decision"
+	// ReceiptEntry is proof that an operation happened: how the proof came.
+	ReceiptEntry EntryKind = "receipt"
+	// AuditEntry is a manual action: how it ended.
+	AuditEntry EntryKind = "audit"
+)
+
+// Entry is a line in the log, which is only ever appended to.
+type Entry struct {
+	// Ref is the event or operation concerned. An audit entry may have none.
+	Ref ID `json:"ref,omitzero"`
+	// Seq is set by the store, and orders the entries of one Ref.
+	Seq     int64          `json:"seq"`
+	Kind    EntryKind      `json:"kind"`
+	Scope   tillhook.Scope `json:"scope"`
+	At      time.Time      `json:"at"`
+	Outcome string         `json:"outcome"`
+	Reason  string         `json:"reason,omitempty"`
+	// Token is an outside id that can be searched for: a delivery id or a receipt.
+	Token  string `json:"token,omitempty"`
+	Detail Detail `json:"detail,omitzero" db:"-"`
+}
+
+// Detail is the part of an [Entry] that is not searched. Each kind fills in what applies.
+type Detail struct {
+	Origin Origin `json:"origin,omitempty"`
+	Source string `json:"source,omitempty"`
+
+	Attempt int           `json:"attempt,omitempty"`
+	Took    time.Duration `json:"took,omitempty"`
+	Release string        `json:"release,omitempty"`
+	Class   string        `json:"class,omitempty"`
+	Cause   string        `json:"cause,omitempty"`
+
+	// Revision and Policy are the revisions of the order and of the rules that a
+	// decision evaluated.
+	Revision string `json:"revision,omitempty"`
+	Policy   string `json:"policy,omitempty"`
+	Links    []Link `json:"links,omitempty"`
+
+	// Step is "send" or "lookup", and Permit is what allowed a send to be repeated.
+	Step   string `json:"step,omitempty"`
+	Permit string `json:"permit,omitempty"`
+
+	Operator string `json:"operator,omitempty"`
+	Action   string `json:"action,omitempty"`
+	// Target and Note describe what a manual action applied to, and its result.
+	Target string `json:"target,omitempty"`
+	Note   string `json:"note,omitempty"`
+}
+
+// Link names an effect or an operation that a decision touched.
+type Link struct {
+	Effect    ID `json:"effect,omitzero"`
+	Operation ID `json:"operation,omitzero"`
+	// Existed means that it was found rather than made.
+	Existed bool `json:"existed,omitempty"`
+}
