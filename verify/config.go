@@ -36,6 +36,13 @@ type Config struct {
 	Now func() time.Time
 }
 
+func (c Config) clock() func() time.Time {
+	if c.Now == nil {
+		return time.Now
+	}
+	return c.Now
+}
+
 // Claim is what a request says about itself before anything is proved.
 // Anyone can forge it: use it only to choose which secrets to try.
 type Claim struct {

@@ -3,6 +3,7 @@ package verify
 import (
 	"encoding/json"
 	"net/url"
+	"slices"
 
 	"github.com/tillhook/tillhook"
 )
@@ -73,4 +74,44 @@ func (r *Request) query() url.Values {
 		return nil
 	}
 	return r.URL.Query()
+}
+
+// batch reads each element of an array as one event, and all or none of them.
+// opening is the body up to the array's first element: with one element and the
+// closing brackets, it is the payload of that event alone.
+func batch(deliveryID string, array value, opening string, read func(element value) Result) Result {
+	var elements []value
+	for _, element := range array.elements() {
+		if !element.isObject() {
+			return Result{DeliveryID: deliveryID, Malformed: "an event is not a JSON object"}
+		}
+		elements = append(elements, element)
+	}
+	if len(elements) == 0 {
+		return Result{DeliveryID: deliveryID, Malformed: "the body lists no events"}
+	}
+	result := Result{DeliveryID: deliveryID}
+	for _, element := range elements {
+		var payload []byte
+		if len(elements) > 1 {
+			payload = slices.Concat([]byte(opening), element, []byte("]}"))
+			element = payload[len(opening) : len(opening)+len(element)]
+		}
+		one := read(element)
+		if one.Malformed != "" {
+			return Result{DeliveryID: deliveryID, Malformed: one.Malformed}
+		}
+		one.Events[0].Payload = payload
+		result.Events = append(result.Events, one.Events[0])
+	}
+	return result
+}
+
+// replying adds the reply that a provider needs, also for a malformed body.
+func replying(reply string, parse func(*Request) Result) func(*Request) Result {
+	return func(r *Request) Result {
+		result := parse(r)
+		result.Reply = reply
+		return result
+	}
 }

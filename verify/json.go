@@ -76,7 +76,7 @@ func (v value) children(opener byte) iter.Seq2[string, value] {
 		if len(v) == 0 || v[0] != opener {
 			return
 		}
-		view := unsafe.String(&v[0], len(v)) //nolint:gosec // A body never changes, and no view outlives the parse.
+		view := unsafe.String(&v[0], len(v)) // a body never changes, and no view outlives the parse
 		gjson.Parse(view).ForEach(func(name, child gjson.Result) bool {
 			end := child.Index + len(child.Raw)
 			return yield(name.Str, v[child.Index:end:end])
@@ -141,6 +141,14 @@ func (v value) asObject() json.RawMessage {
 	return json.RawMessage(v)
 }
 
+// firstObject returns the first value that is an object, or nil.
+func firstObject(values ...value) value {
+	if i := slices.IndexFunc(values, value.isObject); i >= 0 {
+		return values[i]
+	}
+	return nil
+}
+
 // digest names v by its content, whatever its white space, key order and escapes.
 func (v value) digest() string {
 	var tree any
@@ -153,6 +161,6 @@ func (v value) digest() string {
 
 // marshal encodes a tree of maps, slices and scalars, which cannot fail.
 func marshal(tree any) json.RawMessage {
-	encoded, _ := json.Marshal(tree) //nolint:errchkjson // See above.
+	encoded, _ := json.Marshal(tree)
 	return encoded
 }

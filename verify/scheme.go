@@ -66,12 +66,9 @@ func (s scheme) build(cfg Config) (Verifier, error) {
 }
 
 func newVerifier(s scheme, cfg Config) (*verifier, error) {
-	v := &verifier{scheme: s, lookup: cfg.Lookup, tolerance: cfg.Tolerance, now: cfg.Now}
+	v := &verifier{scheme: s, lookup: cfg.Lookup, tolerance: cfg.Tolerance, now: cfg.clock()}
 	if v.key == nil {
 		v.key = textKey
-	}
-	if v.now == nil {
-		v.now = time.Now
 	}
 	if v.tolerance == 0 && s.freshness == timed {
 		v.tolerance = defaultTolerance

@@ -102,10 +102,7 @@ func (s signatures) matchEd25519(public ed25519.PublicKey, message []byte) bool 
 
 func standardEvent(r *Request, body value) Result {
 	top := body.object()
-	data := top.get("data")
-	if !data.isObject() {
-		data = body
-	}
+	data := firstObject(top.get("data"), body)
 	return single("", Event{
 		ID:      standardID(r),
 		Type:    cmp.Or(top.get("type").text(), top.get("event_type").text(), "untyped"),

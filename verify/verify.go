@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/tillhook/tillhook"
 )
@@ -112,3 +113,14 @@ const (
 
 // Has reports whether f includes all of other.
 func (f Fields) Has(other Fields) bool { return f&other == other }
+
+// String lists the fields, as in "id, type".
+func (f Fields) String() string {
+	var names []string
+	for i, name := range []string{"id", "type", "account", "environment", "subject", "representation", "object"} {
+		if f.Has(1 << i) {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, ", ")
+}

@@ -3,7 +3,7 @@ package verifytest
 import (
 	"crypto/hmac"
 	"crypto/rand"
-	"crypto/sha1" //nolint:gosec // Braintree's scheme.
+	"crypto/sha1"
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/base64"
@@ -100,7 +100,7 @@ func Razorpay(secret string) Signer {
 
 // Braintree takes a notification's XML as the body, and sends it as a signed form.
 func Braintree(publicKey, privateKey string) Signer {
-	key := sha1.Sum([]byte(privateKey)) //nolint:gosec // Braintree's scheme.
+	key := sha1.Sum([]byte(privateKey))
 	return func(r *verify.Request, _ time.Time) error {
 		payload := base64.StdEncoding.EncodeToString(r.Body) + "\n"
 		signature := fmt.Sprintf("%s|%x", publicKey, mac(sha1.New, string(key[:]), payload, nil))

@@ -1,0 +1,115 @@
+package verify_test
+
+import (
+	"crypto/ed25519"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tillhook/tillhook/verify"
+	"github.com/tillhook/tillhook/verify/verifytest"
+)
+
+func TestOneGoodSignatureAmongOthersIsEnough(t *testing.T) {
+	bad := strings.Repeat("ab", 32)
+	for _, c := range []struct{ provider, header, format, want string }{
+		{"stripe", "Stripe-Signature", "v1=" + bad + ",v1=zz,%s, v0=" + bad + ",junk", "accepted"},
+		{"paddle", "Paddle-Signature", "h1=" + bad + ";%s;h1=" + bad + ";h2=x", "accepted"},
+		{"mollie", "X-Mollie-Signature", "sha256=" + bad + ", %s", "accepted"},
+		{"mollie", "X-Mollie-Signature", "sha256=" + bad + "\n%s", "accepted"},
+		{"standardwebhooks", "Webhook-Signature", "v2,x v1," + bad + " %s v1a,AAAA", "accepted"},
+		{"stripe", "Stripe-Signature", "%s,t=1", "signature"},
+	} {
+		p := named(c.provider)
+		r := p.request(t, p.body)
+		r.Header[c.header] = strings.Split(fmt.Sprintf(c.format, r.Header.Get(c.header)), "\n")
+		wantOutcome(t, p.verifier(t), r, c.want)
+	}
+}
+
+func TestStripeIgnoresV0(t *testing.T) {
+	p := named("stripe")
+	r := p.request(t, p.body)
+	r.Header.Set("Stripe-Signature", strings.Replace(r.Header.Get("Stripe-Signature"), "v1=", "v0=", 1))
+	wantOutcome(t, p.verifier(t), r, "signature")
+}
+
+func TestPublicKeyVerifiesEd25519AndIsNoHMACKey(t *testing.T) {
+	public, private, err := ed25519.GenerateKey(nil)
+	must(t, err)
+	encoded := base64.StdEncoding.EncodeToString(public)
+	p := named("standardwebhooks")
+	v := p.configured(t, verify.Config{Secrets: []string{secret, "whpk_" + encoded}})
+	r := sign(t, p.signer(encoded), p.body)
+	wantOutcome(t, v, r, "signature")
+	message := "msg_1." + r.Header.Get("Webhook-Timestamp") + "." + p.body
+	r.Header.Set("Webhook-Signature", "v1a,"+base64.StdEncoding.EncodeToString(ed25519.Sign(private, []byte(message))))
+	wantOutcome(t, v, r, "accepted")
+	r.Body = append(r.Body, ' ')
+	wantOutcome(t, v, r, "signature")
+}
+
+func TestSvixEventTakesTheIDThatWasSigned(t *testing.T) {
+	p := named("standardwebhooks")
+	r := p.request(t, p.body)
+	svix := http.Header{"Webhook-Id": {"forged"}}
+	for _, name := range []string{"Id", "Timestamp", "Signature"} {
+		svix.Set("Svix-"+name, r.Header.Get("Webhook-"+name))
+	}
+	r.Header = svix
+	result, err := p.verifier(t).Verify(t.Context(), r)
+	must(t, err)
+	if id := onlyEvent(t, result).ID; id != "msg_1" {
+		t.Errorf("id is %q", id)
+	}
+}
+
+func TestSquareVerifiesThePublicURLBehindAProxy(t *testing.T) {
+	p := named("square")
+	const internal = "http://127.0.0.1:8080/hooks"
+	for signedFor, want := range map[string]string{endpoint: "accepted", internal: "signature"} {
+		r, err := verifytest.Square(secret, signedFor).Sign(internal, []byte(p.body))
+		must(t, err)
+		wantOutcome(t, p.verifier(t), r, want)
+	}
+}
+
+func TestWooCommerceAnswersOnlyItsPingUnsigned(t *testing.T) {
+	v := named("woocommerce").verifier(t)
+	wantOutcome(t, v, post("webhook_id=12"), "handshake")
+	for _, body := range []string{"", "webhook_id=", "webhook_id=12&a=b", "webhook_id=12\n", "a=b&webhook_id=1", `{"webhook_id":12}`} {
+		wantOutcome(t, v, post(body), "signature")
+	}
+}
+
+func TestWooCommerceSecretIsReadAsWooCommerceReadsIt(t *testing.T) {
+	p := named("woocommerce")
+	v := p.configured(t, verify.Config{Secrets: []string{"a&amp;b&lt;c&copy;"}})
+	wantOutcome(t, v, sign(t, p.signer("a&b<c&copy;"), p.body), "accepted")
+}
+
+func TestMercadoPagoManifestIsAcceptedInEachPublishedForm(t *testing.T) {
+	now := time.Unix(1_800_000_000, 0)
+	p := named("mercadopago")
+	v := p.configured(t, verify.Config{Secrets: []string{secret}, Tolerance: time.Minute, Now: func() time.Time { return now }})
+	for _, c := range []struct{ query, requestID, stamp, manifest, want string }{
+		{"data.id=AB1", "q", "1800000000", "id:AB1;request-id:q;", "accepted"},
+		{"data.id=AB1", "q", "1800000000123", "id:ab1;request-id:q;", "accepted"},
+		{"data.id=1", "", "1800000000", "id:1;", "accepted"},
+		{"", "q", "1800000000", "request-id:q;", "malformed"},
+		{"data.id=2", "q", "1800000000", "id:1;request-id:q;", "signature"},
+		{"data.id=1%3Brequest-id:q", "", "1800000000", "id:1;request-id:q;", "signature"},
+	} {
+		mac := hmac.New(sha256.New, []byte(secret))
+		mac.Write([]byte(c.manifest + "ts:" + c.stamp + ";"))
+		r := p.request(t, p.body)
+		r.URL.RawQuery = c.query
+		r.Header = http.Header{"X-Request-Id": {c.requestID}, "X-Signature": {fmt.Sprintf("ts=%s,v1=%x", c.stamp, mac.Sum(nil))}}
+		wantOutcome(t, v, r, c.want)
+	}
+}
