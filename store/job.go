@@ -85,9 +85,10 @@ type Memo struct {
 	Owner    string `json:"owner,omitempty"`
 	NextStep string `json:"next_step,omitempty"`
 
-	// Operation and Outcome are what a job that reports an outcome is about.
-	Operation ID    `json:"operation,omitzero"`
-	Outcome   State `json:"outcome,omitempty"`
+	// These are what a job that reports an outcome is about.
+	Operation     ID     `json:"operation,omitzero"`
+	Outcome       State  `json:"outcome,omitempty"`
+	OutcomeReason string `json:"outcome_reason,omitempty"`
 }
 
 // Change replaces a job's revision, gate, due time, state, attempts, reason and

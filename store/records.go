@@ -67,8 +67,23 @@ type Records interface {
 	// Delete removes the documents that are still at these revisions.
 	Delete(ctx context.Context, docs ...Document) error
 
+	// Erase removes data for good. The caller sees to it that nothing still needs it.
+	Erase(ctx context.Context, e Erasure) error
+
 	// TryLock takes a lock until the transaction ends, unless another has it.
 	TryLock(ctx context.Context, id ID) (bool, error)
+}
+
+// Erasure lists what to remove.
+type Erasure struct {
+	// Payloads are events, and Params operations, that keep all but their bodies.
+	Payloads, Params []ID
+	// Results are effects whose results become JSON's null.
+	Results []ID
+	// Reasons are events and operations whose log entries lose their reasons.
+	Reasons []ID
+	// Events are removed whole, with their log entries. Audit entries always stay.
+	Events []ID
 }
 
 // Filter holds the conditions that all queries share. Each that is set must hold.
@@ -120,6 +135,8 @@ type EventQuery struct {
 	EventID    string
 	DeliveryID string
 	Exclusion  Exclusion
+	// Unerased leaves out, without reading them, those whose payloads are gone.
+	Unerased bool
 }
 
 // EffectQuery selects effects. It is quick by id or subject, and otherwise reads them all.
@@ -140,6 +157,8 @@ type OperationQuery struct {
 	States      []State
 	Destination string
 	Subject     string
+	// Unerased leaves out, without reading them, those whose parameters are gone.
+	Unerased bool
 }
 
 // LogQuery selects log entries. It is quick by ref, by token and for audit

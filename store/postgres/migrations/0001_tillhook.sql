@@ -41,6 +41,7 @@ CREATE TABLE {schema}tillhook_events (
 ) WITH (toast_tuple_target = 8160);
 ALTER TABLE {schema}tillhook_events ALTER payload SET STORAGE EXTERNAL;
 CREATE INDEX tillhook_events_time ON {schema}tillhook_events (received_at);
+CREATE INDEX tillhook_events_unerased ON {schema}tillhook_events (received_at) WHERE NOT erased;
 CREATE INDEX tillhook_events_subject ON {schema}tillhook_events (subject_hash) WHERE subject_hash <> 0;
 CREATE INDEX tillhook_events_event_id ON {schema}tillhook_events (event_id_hash) WHERE event_id_hash <> 0;
 CREATE INDEX tillhook_events_delivery ON {schema}tillhook_events (delivery_id) WHERE delivery_id <> '';
@@ -79,6 +80,7 @@ CREATE TABLE {schema}tillhook_operations (
     params       bytea   NOT NULL
 );
 CREATE INDEX tillhook_operations_time ON {schema}tillhook_operations (created_at);
+CREATE INDEX tillhook_operations_unerased ON {schema}tillhook_operations (created_at) WHERE NOT erased;
 CREATE INDEX tillhook_operations_subject ON {schema}tillhook_operations (subject_hash) WHERE subject_hash <> 0;
 
 CREATE TABLE {schema}tillhook_log (

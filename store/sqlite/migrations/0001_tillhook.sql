@@ -38,6 +38,7 @@ CREATE TABLE tillhook_events (
     payload        blob    NOT NULL
 );
 CREATE INDEX tillhook_events_time ON tillhook_events (received_at);
+CREATE INDEX tillhook_events_unerased ON tillhook_events (received_at) WHERE NOT erased;
 CREATE INDEX tillhook_events_subject ON tillhook_events (subject_hash) WHERE subject_hash <> 0;
 CREATE INDEX tillhook_events_event_id ON tillhook_events (event_id_hash) WHERE event_id_hash <> 0;
 CREATE INDEX tillhook_events_delivery ON tillhook_events (delivery_id) WHERE delivery_id <> '';
@@ -76,6 +77,7 @@ CREATE TABLE tillhook_operations (
     params       blob    NOT NULL
 );
 CREATE INDEX tillhook_operations_time ON tillhook_operations (created_at);
+CREATE INDEX tillhook_operations_unerased ON tillhook_operations (created_at) WHERE NOT erased;
 CREATE INDEX tillhook_operations_subject ON tillhook_operations (subject_hash) WHERE subject_hash <> 0;
 
 CREATE TABLE tillhook_log (

@@ -1,0 +1,138 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/tillhook/tillhook/internal/text"
+	"github.com/tillhook/tillhook/store"
+)
+
+// Gates appear in SQL as numbers, so that partial indexes match:
+// 0 open, 1 leased, 2 timed, 3 watching, 4 parked, 5 shut.
+
+var insertJob = &deferred{phase: writeSchedule, Statement: Statement{Plan: Fixed, SQL: `
+	INSERT INTO tillhook_jobs (id, queue, tenant, kind, lane, ordered, size, since,
+		revision, gate, due_at, state, attempts, reason, changed_at, memo)
+	SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16 {from rows}`}}
+
+// status is the part of a job that changes.
+func status(j *store.Job) Row {
+	var due int64
+	if j.Gate != store.Open && j.Gate != store.Shut {
+		due = toMicros(j.Due)
+	}
+	return Row{j.Revision, int64(j.Gate), due, string(j.State), int64(j.Attempts), text.Clip(j.Reason, text.MaxReason), toMicros(j.ChangedAt), toJSON(&j.Memo)}
+}
+
+func (r records) Schedule(ctx context.Context, jobs ...store.Job) error {
+	var writes []write
+	for _, j := range jobs {
+		// Holding the lane until the commit makes sequence order the commit order.
+		if j.Ordered && r.store.lockLane != nil {
+			writes = append(writes, write{r.store.lockLane, Row{j.Lane ^ r.store.salt}})
+		}
+		j.Revision = cmp.Or(j.Revision, store.NewRevision())
+		j.ChangedAt = cmp.Or(j.ChangedAt, j.Since)
+		fixed := Row{j.ID, j.Queue, j.Tenant, j.Kind, j.Lane, j.Ordered, int64(j.Size), toMicros(j.Since)}
+		writes = append(writes, write{insertJob, append(fixed, status(&j)...)})
+		if j.Gate != store.Shut {
+			r.touch(j.Queue)
+		}
+	}
+	return r.later(ctx, writes...)
+}
+
+var (
+	updateJob = &deferred{phase: writeSchedule, Statement: Statement{Plan: Indexed, Fenced: true, SQL: `
+		UPDATE tillhook_jobs AS j
+		SET revision = $3, gate = $4, due_at = $5, state = $6, attempts = $7, reason = $8, changed_at = $9, memo = $10
+		{from rows} WHERE {each j.id} AND j.revision = $2`}}
+	deleteJob = &deferred{phase: writeSchedule, Statement: Statement{Plan: Indexed, Fenced: true, SQL: `
+		DELETE FROM tillhook_jobs AS j {using rows} WHERE {each j.id} AND j.revision = $2`}}
+	openParked = &deferred{phase: openLanes, Statement: Statement{Plan: Indexed, SQL: `
+		UPDATE tillhook_jobs SET gate = 0, due_at = 0 WHERE gate + 0 = 4 AND id {in(} SELECT (
+			SELECT id FROM tillhook_jobs WHERE lane = $1 AND lane <> 0 AND gate > 0 AND gate = 4 ORDER BY seq LIMIT 1
+		) {from rows} {)}`}}
+	openWatching = &deferred{phase: openLanes, Statement: Statement{Plan: Indexed, SQL: `
+		UPDATE tillhook_jobs SET gate = 0, due_at = 0 WHERE {any lane} AND lane <> 0 AND gate > 0 AND gate = 3`}}
+)
+
+func (r records) Update(ctx context.Context, changes ...store.Change) error {
+	var writes []write
+	for i := range changes {
+		c := &changes[i]
+		finished := c.State.Finished()
+		if finished {
+			writes = append(writes, write{deleteJob, Row{c.ID, c.Was}})
+		} else {
+			writes = append(writes, write{updateJob, append(Row{c.ID, c.Was}, status(&c.Job)...)})
+		}
+		if !finished && c.Gate == store.Open {
+			r.touch(c.Queue)
+		}
+		if c.Lane == 0 || !finished && (c.Gate == store.Leased || c.Ordered) {
+			continue // the lane is not free
+		}
+		writes = append(writes, write{openParked, Row{c.Lane}})
+		if c.Wake {
+			writes = append(writes, write{openWatching, Row{c.Lane}})
+		}
+		if c.Ordered {
+			r.touch(anyQueue) // the next in line may be for another destination
+		}
+	}
+	return r.later(ctx, writes...)
+}
+
+var renewJob = &deferred{phase: writeSchedule, Statement: Statement{Plan: Indexed, SQL: `
+	UPDATE tillhook_jobs AS j SET due_at = $3 {from rows} WHERE {each j.id} AND j.revision = $2 AND j.gate = 1`}}
+
+func (r records) Renew(ctx context.Context, until time.Time, jobs ...store.Job) error {
+	writes := make([]write, len(jobs))
+	for i, j := range jobs {
+		writes[i] = write{renewJob, Row{j.ID, j.Revision, toMicros(until)}}
+	}
+	return r.later(ctx, writes...)
+}
+
+const jobColumns = `id, seq, queue, tenant, kind, lane, ordered, size, since AS since_at,
+	revision, gate, due_at, state, attempts, reason, changed_at, memo`
+
+type jobRow struct {
+	store.Job
+	Seq     int64  `db:"seq"`
+	SinceAt micros `db:"since_at"`
+	DueAt   micros `db:"due_at"`
+	Changed micros `db:"changed_at"`
+	JSON    string `db:"memo"`
+	// Behind is the job that a claim found in its way.
+	Behind store.ID `db:"behind"`
+}
+
+func (row *jobRow) job() (*store.Job, error) {
+	row.Since, row.Due, row.ChangedAt = row.SinceAt.time(), row.DueAt.time(), row.Changed.time()
+	return &row.Job, fromJSON(row.JSON, &row.Memo)
+}
+
+var selectJobs = &Statement{Plan: Indexed, SQL: `SELECT ` + jobColumns + ` FROM tillhook_jobs WHERE {any id}`}
+
+func (r records) jobs(ctx context.Context, ids []store.ID) (map[store.ID]*store.Job, error) {
+	jobs := make(map[store.ID]*store.Job)
+	if len(ids) == 0 {
+		return jobs, nil
+	}
+	var rows []jobRow
+	if err := r.send(ctx, Step{Statement: selectJobs, Rows: idRows(ids), Scan: scanAll(&rows)}); err != nil {
+		return nil, err
+	}
+	for i := range rows {
+		job, err := rows[i].job()
+		if err != nil {
+			return nil, err
+		}
+		jobs[job.ID] = job
+	}
+	return jobs, nil
+}

@@ -1,0 +1,60 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/tillhook/tillhook/internal/text"
+	"github.com/tillhook/tillhook/store"
+)
+
+var insertEntry = &deferred{phase: writeLog, Statement: Statement{Plan: Fixed, SQL: `
+	INSERT INTO tillhook_log (ref, kind, environment, tenant, at, outcome, reason, token, detail)
+	SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9 {from rows}`}}
+
+func (r records) Append(ctx context.Context, entries ...store.Entry) error {
+	writes := make([]write, len(entries))
+	for i := range entries {
+		e := &entries[i]
+		writes[i] = write{insertEntry, Row{
+			e.Ref, string(e.Kind), string(e.Scope.Environment), e.Scope.Tenant, toMicros(e.At),
+			e.Outcome, text.Clip(e.Reason, text.MaxReason), text.Clip(e.Token, text.MaxKey), toJSON(&e.Detail),
+		}}
+	}
+	return r.later(ctx, writes...)
+}
+
+type entryRow struct {
+	store.Entry
+	Time micros `db:"time"`
+	JSON string `db:"detail"`
+}
+
+func (r records) Log(ctx context.Context, f store.LogQuery) ([]store.Entry, error) {
+	q := newQuery("ref", f.Refs)
+	if f.Kind == store.AuditEntry {
+		q.where("kind = 'audit'") // spelled out, for the partial index
+	} else {
+		q.equal("kind", string(f.Kind))
+	}
+	q.equal("token", f.Token)
+
+	var rows []entryRow
+	const selectLog = `SELECT ref, seq, kind, ` + scopeColumns + `, at AS time, outcome, reason, token, detail FROM tillhook_log`
+	if err := r.send(ctx, q.steps(selectLog, f.Filter, order{"at", "seq", f.After.Seq}, scanAll(&rows))...); err != nil {
+		return nil, err
+	}
+	entries := make([]store.Entry, len(rows))
+	for i, row := range rows {
+		row.At = row.Time.time()
+		if err := fromJSON(row.JSON, &row.Detail); err != nil {
+			return nil, err
+		}
+		entries[i] = row.Entry
+	}
+	if f.Refs != nil {
+		slices.SortFunc(entries, func(a, b store.Entry) int { return cmp.Compare(a.Seq, b.Seq) })
+	}
+	return entries, nil
+}

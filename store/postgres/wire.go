@@ -1,0 +1,180 @@
+package postgres
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tillhook/tillhook/store"
+	"github.com/tillhook/tillhook/store/internal/sqlstore"
+)
+
+// A wire sends a run of statements as one script, in one round trip. The only
+// way that database/sql offers to do so is a query without parameters, so
+// arguments are written as literals, to statements prepared with SQL's PREPARE
+// where the connection is direct.
+type wire struct {
+	dialect *dialect
+	querier sqlstore.Querier
+	// names has "" for a form that has run once. It is nil where nothing may be prepared.
+	names map[*form]string
+	cache *sqlstore.Cache
+
+	script  []byte
+	results int // result sets that the script yields before the one that is wanted
+}
+
+func (w *wire) Run(ctx context.Context, steps []sqlstore.Step) error {
+	w.script, w.results = w.script[:0], 0
+	for _, step := range steps {
+		if err := w.add(ctx, step); err != nil {
+			return translate(err)
+		}
+	}
+	err := w.exec(ctx)
+	// Cancelling a commit that waits for a standby makes it return as if all were well.
+	if steps[len(steps)-1].Commit && (err != nil && !refused(err) || err == nil && ctx.Err() != nil) {
+		return fmt.Errorf("%w: %w", store.ErrUncertain, errors.Join(err, ctx.Err()))
+	}
+	return translate(err)
+}
+
+// add appends a step to the script, and sends the script if the step has results.
+func (w *wire) add(ctx context.Context, step sqlstore.Step) error {
+	if step.Rows == nil {
+		w.script = append(append(w.script, step.SQL...), ';')
+		return nil
+	}
+	for rows := range slices.Chunk(step.Rows, chunkSize(step.SQL)) {
+		f := w.dialect.form(step.Statement, rows)
+		args := f.arguments(rows)
+		keep := step.Plan == sqlstore.Fixed || step.Plan == sqlstore.Indexed && step.Pinned
+		if step.Bulk || step.Scan != nil && !w.dialect.isPQ {
+			if err := w.bind(ctx, f, args, keep, step.Scan); err != nil {
+				return err
+			}
+			continue
+		}
+
+		name, err := w.name(ctx, f, keep)
+		if err != nil {
+			return err
+		}
+		w.script = append(f.appendCall(w.script, name, args), ';')
+		switch {
+		case step.Scan != nil:
+			if err := w.query(ctx, step.Scan); err != nil {
+				return err
+			}
+		case step.Fenced || step.Discard:
+			w.results++
+		}
+	}
+	return nil
+}
+
+// name returns the name under which f is prepared, preparing it on its second use.
+func (w *wire) name(ctx context.Context, f *form, keep bool) (string, error) {
+	if w.names == nil || !keep {
+		return "", nil
+	}
+	name, seen := w.names[f]
+	if seen && name == "" {
+		name = "tillhook_" + strings.ToLower(rand.Text()[:10])
+		if _, err := w.querier.ExecContext(ctx, "PREPARE "+name+" AS "+f.sql); err != nil {
+			return "", err
+		}
+	}
+	w.names[f] = name
+	return name, nil
+}
+
+// bind sends the script so far, and then a statement with bound parameters.
+func (w *wire) bind(ctx context.Context, f *form, args []any, keep bool, scan func(*sql.Rows) error) error {
+	if err := w.exec(ctx); err != nil {
+		return err
+	}
+	var stmt *sql.Stmt
+	if keep {
+		stmt = w.cache.Get(ctx, f.sql)
+	}
+	for i, arg := range args {
+		args[i] = parameter(arg)
+	}
+	return sqlstore.Query(ctx, w.querier, stmt, f.sql, args, scan)
+}
+
+func (w *wire) exec(ctx context.Context) error {
+	if len(w.script) == 0 {
+		return nil
+	}
+	script, _ := w.take()
+	_, err := w.querier.ExecContext(ctx, script)
+	return err
+}
+
+func (w *wire) query(ctx context.Context, scan func(*sql.Rows) error) error {
+	script, skip := w.take()
+	return sqlstore.Query(ctx, w.querier, nil, script, nil, func(rows *sql.Rows) error {
+		for range skip {
+			for rows.Next() { //nolint:revive // lib/pq finds the next result only at the end of this one
+			}
+			if !rows.NextResultSet() {
+				return errors.Join(rows.Err(), errMissingResult)
+			}
+		}
+		return scan(rows)
+	})
+}
+
+var errMissingResult = errors.New("postgres: the script ended early")
+
+func (w *wire) take() (script string, results int) {
+	const keepBuffer = 256 << 10
+	script, results = string(w.script), w.results
+	w.script, w.results = w.script[:0], 0
+	if cap(w.script) > keepBuffer {
+		w.script = nil
+	}
+	return script, results
+}
+
+func (w *wire) Prepared(ctx context.Context, query string, _ bool) *sql.Stmt {
+	return w.cache.Get(ctx, query)
+}
+
+func (w *wire) Forget(query string) { w.cache.Forget(query) }
+
+// Ended is never true: PostgreSQL refuses statements in a transaction that has failed.
+func (w *wire) Ended(context.Context) bool { return false }
+
+func sqlState(err error) string {
+	if e, ok := errors.AsType[interface {
+		error
+		SQLState() string
+	}](err); ok {
+		return e.SQLState()
+	}
+	return ""
+}
+
+// refused reports whether err proves that a commit did not happen.
+func refused(err error) bool {
+	state := sqlState(err)
+	if len(state) != 5 || state == "40003" {
+		return false
+	}
+	// Trouble with the connection, the operator, the system or the server can strike after the commit.
+	return !slices.Contains([]string{"08", "57", "58", "XX"}, state[:2])
+}
+
+func translate(err error) error {
+	if sqlState(err) == "TH001" { // raised by tillhook_fenced
+		return store.ErrFenced
+	}
+	return err
+}

@@ -1,0 +1,105 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/tillhook/tillhook/store"
+	"github.com/tillhook/tillhook/store/internal/sqlstore"
+)
+
+type dialect struct{}
+
+const (
+	beginRead  = "BEGIN"
+	beginWrite = "BEGIN IMMEDIATE" // a deferred one fails, without waiting, if it writes after another has
+)
+
+func (dialect) Serial() bool                          { return true }
+func (dialect) Pin() (pin, unpin string)              { return "", "" }
+func (dialect) Lock() (wait, try *sqlstore.Statement) { return nil, nil }
+func (dialect) Migrations() []store.Migration         { return Migrations() }
+func (dialect) Join(tx *sql.Tx) sqlstore.Wire         { return &wire{querier: tx} }
+
+func (dialect) Begin(mode sqlstore.Mode, _ store.WorkOptions) string {
+	if mode == sqlstore.Reading {
+		return beginRead
+	}
+	return beginWrite
+}
+
+func (dialect) Installed() sqlstore.Step {
+	return sqlstore.Step{
+		Statement: &sqlstore.Statement{SQL: `SELECT count(*) FROM sqlite_schema WHERE name = $1`},
+		Rows:      []sqlstore.Row{{"tillhook_schema"}},
+	}
+}
+
+func (dialect) Connect(ctx context.Context, db *sql.DB) (sqlstore.Session, error) {
+	var conn *sql.Conn
+	// Processes that create the same file together can find it busy at once.
+	if err := whileBusy(ctx, func() (err error) { conn, err = db.Conn(ctx); return err }); err != nil {
+		return nil, err
+	}
+	s := &session{conn: conn, wire: wire{querier: conn, cache: sqlstore.NewCache(conn), texts: map[string]string{}}}
+	err := whileBusy(ctx, func() error { return checkDurable(ctx, conn) })
+	if err == nil {
+		err = s.watch()
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// checkDurable looks at every connection, because pragmas belong to each.
+func checkDurable(ctx context.Context, conn *sql.Conn) error {
+	const full = 2
+	var journal string
+	var synchronous int
+	err := conn.QueryRowContext(ctx, `SELECT * FROM pragma_journal_mode, pragma_synchronous`).Scan(&journal, &synchronous)
+	if err == nil && (journal != "wal" || synchronous < full) {
+		err = fmt.Errorf("sqlite: with journal_mode %s and synchronous %d a commit is not durable; "+
+			"use a file, with _pragma=journal_mode(WAL)&_pragma=synchronous(FULL) in its DSN", journal, synchronous)
+	}
+	return err
+}
+
+var (
+	keyMark   = regexp.MustCompile(`\{(?:each|any) ([\w.]+)\}`)
+	emptyMark = regexp.MustCompile(`\{(?:from|using|for) [a-z ]+\}`)
+)
+
+// render turns a shared statement into SQLite's.
+func render(sql string) string {
+	sql = keyMark.ReplaceAllString(sql, "$1 = $$1")
+	sql = emptyMark.ReplaceAllString(sql, "")
+	for mark, text := range map[string]string{"{in(}": "IN (", "{)}": ")", "{position}": "instr"} {
+		sql = strings.ReplaceAll(sql, mark, text)
+	}
+	return sql
+}
+
+// busyFor is how long to wait for another process's lock.
+const busyFor = 5 * time.Second
+
+// whileBusy repeats try while another connection has the lock, which a host's
+// pool may not be set to wait for.
+func whileBusy(ctx context.Context, try func() error) error {
+	for start := time.Now(); ; {
+		err := try()
+		if code(err) != codeBusy || time.Since(start) > busyFor {
+			return err
+		}
+		select {
+		case <-time.After(time.Millisecond):
+		case <-ctx.Done():
+			return err
+		}
+	}
+}
