@@ -1,0 +1,108 @@
+// Package idempotency makes a business change happen once, by committing it
+// together with a key.
+//
+// [Do] works inside an inbox handler, on its own, and in a transaction of the
+// host's, so a webhook and a checkout redirect can race for the same order.
+package idempotency
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/tillhook/tillhook/internal/canon"
+	"github.com/tillhook/tillhook/internal/provenance"
+	"github.com/tillhook/tillhook/retry"
+	"github.com/tillhook/tillhook/store"
+)
+
+// ErrKeyReused means that a key's effect happened with other parameters: a second
+// payment for an order, say. It is permanent.
+var ErrKeyReused = errors.New("idempotency: the key was used with other parameters")
+
+// Do runs fn unless key's effect has already happened, and reports whether it ran.
+// db is a [store.Store], or the [store.Tx] that is already open.
+//
+// The key and fn's writes commit together. If fn fails or panics, neither is
+// kept, even if the caller goes on to commit. A caller that races another waits
+// for it. fn must make every write through its Tx, and leave external actions to
+// the outbox.
+//
+// params are the facts that make two calls the same, such as a payment's id. They
+// are compared as JSON and not stored. fn's result is stored as JSON, for ever,
+// and every call returns it as decoded from there.
+func Do[T any](ctx context.Context, db store.Transactor, key Key, params any, fn func(ctx context.Context, tx store.Tx) (T, error)) (result T, ran bool, err error) {
+	effect, err := newEffect(key, params)
+	if err != nil {
+		return result, false, err
+	}
+	cause := provenance.From(ctx)
+	effect.Event, cause.Effect = cause.Event, effect.ID
+	rewind := cause.Trail.Mark()
+
+	err = db.InTx(ctx, func(ctx context.Context, tx store.Tx) error {
+		records := tx.Records()
+		effect.At = records.Now()
+		holder, err := records.AddEffect(ctx, effect)
+		if err != nil {
+			return fmt.Errorf("idempotency: %w", err)
+		}
+		cause.Trail.Add(store.Link{Effect: effect.ID, Existed: holder != nil})
+		if holder != nil {
+			return repeat(holder, effect, &result)
+		}
+
+		value, err := fn(provenance.With(ctx, cause), tx)
+		if err != nil {
+			return err
+		}
+		stored, err := json.Marshal(value)
+		if err != nil {
+			return retry.Permanent(fmt.Errorf("idempotency: the result of %q cannot be stored: %w", key.Action, err))
+		}
+		ran = true
+		if err := decode(stored, &result, key.Action); err != nil {
+			return err
+		}
+		return records.SetResult(ctx, effect.ID, stored)
+	})
+	if err != nil {
+		rewind()
+		var none T
+		return none, false, err
+	}
+	return result, ran, nil
+}
+
+func newEffect(key Key, params any) (*store.Effect, error) {
+	if err := key.validate(); err != nil {
+		return nil, err
+	}
+	encoded, err := json.Marshal(params)
+	if err != nil {
+		return nil, retry.Permanent(fmt.Errorf("idempotency: the parameters of %q cannot be compared: %w", key.Action, err))
+	}
+	return &store.Effect{
+		ID: key.id(), Scope: key.Scope, Subject: key.Subject, Action: key.Action, Instance: key.Instance, Digest: canon.Digest(encoded),
+	}, nil
+}
+
+// repeat answers a call whose effect has happened.
+func repeat[T any](holder, asked *store.Effect, result *T) error {
+	switch {
+	case !bytes.Equal(holder.Digest, asked.Digest):
+		return retry.Permanent(fmt.Errorf("%w (action %q); if this is a legitimate repeat, give it its own Instance", ErrKeyReused, asked.Action))
+	case len(holder.Result) == 0:
+		return retry.Permanent(fmt.Errorf("idempotency: %q was called with its own key from inside its function", asked.Action))
+	}
+	return decode(holder.Result, result, asked.Action)
+}
+
+func decode[T any](stored []byte, result *T, action string) error {
+	if err := json.Unmarshal(stored, result); err != nil {
+		return retry.Permanent(fmt.Errorf("idempotency: the stored result of %q is no %T: %w", action, *result, err))
+	}
+	return nil
+}

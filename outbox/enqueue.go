@@ -1,0 +1,123 @@
+package outbox
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tillhook/tillhook"
+	"github.com/tillhook/tillhook/internal/canon"
+	"github.com/tillhook/tillhook/internal/provenance"
+	"github.com/tillhook/tillhook/internal/queues"
+	"github.com/tillhook/tillhook/internal/text"
+	"github.com/tillhook/tillhook/retry"
+	"github.com/tillhook/tillhook/store"
+)
+
+// maxParams bounds an operation's parameters, as JSON.
+const maxParams = 8 << 20
+
+// ErrKeyReused means that an operation's key is taken by one with other
+// parameters, subject or group. It is permanent.
+var ErrKeyReused = errors.New("outbox: the key was used for another operation")
+
+// Operation is an external action that is owed. Scope, Destination and Key identify it.
+type Operation struct {
+	Scope tillhook.Scope
+	// Destination is a name in [Config.Destinations].
+	Destination string
+	// Key is the host's name for this action, usually the ID of the effect key
+	// that it follows from. It is not the key on the wire.
+	Key string
+	// Subject is the business object, under which the operation is explained.
+	Subject string
+	// Group, if set, makes the scope's operations that share it go one at a time,
+	// in the order that they were committed, across destinations.
+	Group string
+	// Params is frozen as JSON, of at most 8 MiB. Every call sends the same bytes.
+	Params any
+}
+
+// ID returns the operation's id, which depends only on its identity.
+func (op Operation) ID() store.ID {
+	return store.NewID("operation", string(op.Scope.Environment), op.Scope.Tenant, op.Destination, op.Key)
+}
+
+// Enqueued is the answer to [Enqueue].
+type Enqueued struct {
+	ID store.ID `json:"id"`
+	// Existed means that the operation was owed already, and nothing changed.
+	Existed bool `json:"existed,omitempty"`
+}
+
+// Enqueue records that op is owed, if and only if tx commits. tx is the
+// [store.Tx] that makes the business change, or a [store.Store] if there is none.
+func Enqueue(ctx context.Context, tx store.Transactor, op Operation) (Enqueued, error) {
+	record, err := op.record()
+	if err != nil {
+		return Enqueued{}, retry.Permanent(fmt.Errorf("outbox: operation: %w", err))
+	}
+	cause := provenance.From(ctx)
+	record.Event, record.Effect = cause.Event, cause.Effect
+
+	var existed bool
+	err = tx.InTx(ctx, func(ctx context.Context, tx store.Tx) (err error) {
+		existed, err = enqueue(ctx, tx.Records(), record)
+		return err
+	})
+	if err != nil {
+		return Enqueued{}, err
+	}
+	cause.Trail.Add(store.Link{Operation: record.ID, Existed: existed})
+	return Enqueued{ID: record.ID, Existed: existed}, nil
+}
+
+func enqueue(ctx context.Context, r store.Records, op *store.Operation) (existed bool, err error) {
+	op.CreatedAt = r.Now()
+	holder, err := r.AddOperation(ctx, op)
+	switch {
+	case err != nil:
+		return false, fmt.Errorf("outbox: %w", err)
+	case holder == nil:
+		return false, r.Schedule(ctx, newJob(op, op.CreatedAt))
+	case !bytes.Equal(holder.Digest, op.Digest) || holder.Subject != op.Subject || holder.Group != op.Group:
+		return false, retry.Permanent(fmt.Errorf("%w (destination %q); a second action needs a key of its own", ErrKeyReused, op.Destination))
+	}
+	return true, nil
+}
+
+func (op Operation) record() (*store.Operation, error) {
+	params, err := json.Marshal(op.Params)
+	if len(params) > maxParams {
+		err = fmt.Errorf("params are %d bytes long; the limit is %d", len(params), maxParams)
+	}
+	err = errors.Join(err,
+		op.Scope.Environment.Validate(),
+		text.Check("tenant", op.Scope.Tenant, text.MaxName),
+		text.Require("destination", op.Destination, text.MaxName),
+		text.Require("key", op.Key, text.MaxKey),
+		text.Check("subject", op.Subject, text.MaxKey),
+		text.Check("group", op.Group, text.MaxKey),
+	)
+	if err != nil {
+		return nil, err
+	}
+	return &store.Operation{
+		ID: op.ID(), Scope: op.Scope, Destination: op.Destination, Key: op.Key, Subject: op.Subject, Group: op.Group,
+		Params: params, Digest: canon.Digest(params),
+	}, nil
+}
+
+func newJob(op *store.Operation, now time.Time) store.Job {
+	job := store.Job{
+		ID: op.ID, Queue: queues.For(op.Scope.Environment, queues.Outbox, op.Destination), Tenant: op.Scope.Tenant,
+		Size: len(op.Params), Since: now, State: store.Pending,
+	}
+	if op.Group != "" {
+		job.Lane, job.Ordered = store.NewID("group", string(op.Scope.Environment), op.Scope.Tenant, op.Group).Int64(), true
+	}
+	return job
+}

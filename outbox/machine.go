@@ -1,0 +1,178 @@
+package outbox
+
+import (
+	"errors"
+	"time"
+
+	"github.com/tillhook/tillhook/retry"
+	"github.com/tillhook/tillhook/store"
+)
+
+// This file is the operation's state machine. It does no I/O.
+
+// A step is what to do with an operation that is due.
+type step string
+
+const (
+	send   step = "send"
+	lookup step = "lookup"
+	// halt makes no call: the operation's state changes by itself.
+	halt step = ""
+)
+
+// What can allow an operation to be sent again after an unknown outcome. These are stored.
+const (
+	byKeyWindow  = "key window"
+	byAbsence    = "proven absent"
+	byRepeatable = "repeatable"
+)
+
+// A result is how a step ended, other than with a receipt.
+type result struct {
+	step    step
+	err     error
+	started time.Time
+	// excused means that the whole destination is down, so the try is not counted.
+	excused bool
+}
+
+var errLapsed = retry.Because(retry.CauseCrash, errors.New("the process making the call stopped before it saved the outcome"))
+
+// nothingHappened reports whether a send's error proves that it had no effect.
+func nothingHappened(err error) bool {
+	_, notDone := errors.AsType[*notDoneError](err)
+	return notDone || retry.ClassOf(err) == retry.Fatal
+}
+
+// begin decides what to do with a job that is due, and returns the job as it is
+// to be saved first. For a send or a look-up, the caller adds the lease.
+func (d *Destination) begin(job store.Job, now time.Time) (store.Job, step) {
+	m := &job.Memo
+	switch {
+	case job.State == store.Sending:
+		// Its holder may be frozen, and make the call at any time up to its deadline.
+		lastCall := job.ChangedAt.Add(d.Timeout)
+		job = d.after(job, result{step: send, err: errLapsed}, now)
+		if lastCall.After(m.LastCall) {
+			m.LastCall = lastCall
+		}
+		return job, halt
+	case m.Uncertain:
+		permit := d.permit(m, now)
+		if d.Lookup != nil && (!m.LookedUp || permit == "") {
+			job.State = store.Unknown
+			return job, lookup
+		}
+		if permit == "" {
+			return d.hold(job, d.whyNotSent(m, now)), halt
+		}
+		m.Permit = permit
+	}
+	if m.FirstCall.IsZero() {
+		m.FirstCall = now
+	}
+	job.State = store.Sending
+	job.Attempts++
+	return job, send
+}
+
+// permit returns what allows an operation of unknown outcome to be sent at a time, if anything does.
+func (d *Destination) permit(m *store.Memo, at time.Time) string {
+	switch {
+	case d.KeyWindow > 0 && at.Before(m.FirstCall.Add(d.KeyWindow-d.margin())):
+		return byKeyWindow
+	case d.Repeatable:
+		return byRepeatable
+	}
+	return ""
+}
+
+// margin keeps a resend from arriving just after the destination has forgotten its key.
+func (d *Destination) margin() time.Duration {
+	return min(d.KeyWindow/2, max(d.KeyWindow/10, d.Timeout))
+}
+
+// after returns a job's state once a step has ended without a receipt.
+func (d *Destination) after(job store.Job, r result, now time.Time) store.Job {
+	m := &job.Memo
+	job.Reason = r.err.Error()
+	absent := r.step == lookup && errors.Is(r.err, ErrAbsent)
+	if !r.excused && !absent {
+		m.Failures++
+	}
+	delay, tries := d.Retry.Next(max(m.Failures, 1), r.err)
+	if r.excused { // still back off, or a few bad operations would take every probe
+		delay = max(delay, d.Retry.Backoff(job.Attempts))
+	}
+
+	if r.step == send {
+		if !nothingHappened(r.err) {
+			m.Uncertain, m.LastCall = true, now
+		}
+		m.LookedUp = false
+		switch {
+		case !m.Uncertain && tries:
+			return wait(job, store.Retryable, now.Add(delay))
+		case !m.Uncertain:
+			return shut(job, store.DeadLetter)
+		case retry.ClassOf(r.err) == retry.Fatal:
+			return d.hold(job, "an earlier call's outcome is unknown, and sending it again was refused")
+		case d.Lookup != nil || tries && d.permit(m, now.Add(delay)) != "":
+			return wait(job, store.Unknown, now.Add(delay))
+		case d.permit(m, now.Add(delay)) != "":
+			return d.hold(job, "the outcome is still unknown after the last attempt allowed")
+		}
+		return d.hold(job, d.whyNotSent(m, now.Add(delay)))
+	}
+
+	landed := m.LastCall.Add(d.LandsWithin)
+	switch {
+	case errors.Is(r.err, ErrMismatch):
+		return d.hold(job, "the destination has something under this key that differs from the operation")
+	case absent && d.LandsWithin > 0 && !r.started.Before(landed):
+		if m.Uncertain, m.Permit = false, byAbsence; !tries {
+			return shut(job, store.DeadLetter)
+		}
+		return wait(job, store.Retryable, now)
+	case tries && d.permit(m, now.Add(retryAfter(r.err))) != "":
+		m.LookedUp = true
+		return wait(job, store.Unknown, now.Add(retryAfter(r.err)))
+	case absent && d.LandsWithin > 0:
+		return wait(job, store.Unknown, landed)
+	case absent:
+		return d.hold(job, "the outcome is unknown: a look-up found nothing, but the call may yet land")
+	case tries:
+		return wait(job, store.Unknown, now.Add(delay))
+	}
+	return d.hold(job, "the outcome is unknown and could not be looked up")
+}
+
+func retryAfter(err error) time.Duration {
+	d, _ := retry.Delay(err)
+	return min(d, time.Hour)
+}
+
+func (d *Destination) whyNotSent(m *store.Memo, at time.Time) string {
+	if d.KeyWindow > 0 && d.permit(m, at) == "" {
+		return "the reply was lost and the key window has passed"
+	}
+	return "the reply was lost and the destination keeps no keys"
+}
+
+func wait(job store.Job, state store.State, until time.Time) store.Job {
+	job.Gate, job.State, job.Due = store.Timed, state, until
+	return job
+}
+
+func shut(job store.Job, state store.State) store.Job {
+	job.Gate, job.State, job.Due = store.Shut, state, time.Time{}
+	return job
+}
+
+func (d *Destination) hold(job store.Job, why string) store.Job {
+	job.Reason = why
+	if job.Memo.NextStep == "" {
+		job.Memo.NextStep = "Check at the destination whether it happened. If it did, settle it with the receipt; if not, reissue or abandon it."
+	}
+	return shut(job, store.Held)
+}

@@ -1,0 +1,95 @@
+// Package outbox performs the external actions that a business change owes.
+//
+// [Enqueue] records an operation in the transaction that makes the change. An
+// [Outbox] then saves each attempt before the call and the receipt after it. A
+// call whose reply is lost is unknown, not failed: it is sent again only where
+// the [Destination] makes that safe, and is otherwise held for a person.
+package outbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/tillhook/tillhook"
+	"github.com/tillhook/tillhook/internal/claim"
+	"github.com/tillhook/tillhook/internal/text"
+	"github.com/tillhook/tillhook/store"
+)
+
+// Config describes a dispatcher.
+type Config struct {
+	// Environment is required. Operations of the other one are never touched.
+	Environment tillhook.Environment
+
+	// Destinations are the systems that this process calls, by name. Operations
+	// for any other wait for a process that has it.
+	Destinations map[string]Destination
+
+	// Owner is who answers for a held operation until it is assigned. The default is "on-call".
+	Owner string
+
+	// Release names the running build, and is recorded with each attempt.
+	Release string
+
+	// Lease is how long after a crash a call in flight becomes unknown. It is
+	// renewed while the call runs. The default is 20 seconds.
+	Lease time.Duration
+
+	// PollInterval is how often an idle process looks for work that it was not
+	// told of. The default is 750 milliseconds.
+	PollInterval time.Duration
+
+	// ShutdownGrace is how long calls in flight may go on once Run's context has
+	// ended. Those cut short are unknown. The default is 5 seconds.
+	ShutdownGrace time.Duration
+
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger
+}
+
+// An Outbox dispatches operations. Any number, in any processes, may share a store.
+type Outbox struct {
+	db     store.Store
+	cfg    Config
+	timing claim.Timing
+}
+
+// New checks cfg and returns an outbox, which does nothing until it is run.
+func New(db store.Store, cfg Config) (*Outbox, error) {
+	if db == nil {
+		return nil, errors.New("outbox: the store is nil")
+	}
+	timing, err := claim.Timing{Lease: cfg.Lease, Poll: cfg.PollInterval, Grace: cfg.ShutdownGrace}.Check()
+	if err := errors.Join(err, cfg.Environment.Validate()); err != nil {
+		return nil, fmt.Errorf("outbox: %w", err)
+	}
+	destinations := make(map[string]Destination, len(cfg.Destinations))
+	for name, d := range cfg.Destinations {
+		d, err := d.check()
+		if err := errors.Join(err, text.Require("its name", name, text.MaxName)); err != nil {
+			return nil, fmt.Errorf("outbox: destination %q: %w", name, err)
+		}
+		destinations[name] = d
+	}
+	cfg.Destinations, cfg.Owner, cfg.Logger = destinations, cmp.Or(cfg.Owner, "on-call"), cmp.Or(cfg.Logger, slog.Default())
+	return &Outbox{db: db, cfg: cfg, timing: timing}, nil
+}
+
+// Run dispatches until ctx ends, and then returns nil, within a few seconds of
+// [Config.ShutdownGrace]. It outlasts any failure of the database.
+func (o *Outbox) Run(ctx context.Context) error {
+	if len(o.cfg.Destinations) == 0 {
+		return errors.New("outbox: there are no Destinations to dispatch to")
+	}
+	runner := claim.NewRunner(ctx, o.db, o.timing, o.cfg.Logger)
+	var loops []*claim.Loop
+	for name, d := range o.cfg.Destinations {
+		loops = append(loops, newDispatcher(o, runner, name, d).loop, newReporter(o, runner, name, d).loop)
+	}
+	runner.Run(ctx, func() {}, loops...)
+	return nil
+}

@@ -1,0 +1,128 @@
+package outbox
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/tillhook/tillhook"
+	"github.com/tillhook/tillhook/internal/claim"
+	"github.com/tillhook/tillhook/internal/queues"
+	"github.com/tillhook/tillhook/retry"
+	"github.com/tillhook/tillhook/store"
+)
+
+// Outcome is what [Destination.OnOutcome] is told.
+type Outcome struct {
+	ID      store.ID
+	Scope   tillhook.Scope
+	Subject string
+	Key     string
+	// Params is empty if the operation's parameters have been erased.
+	Params json.RawMessage
+	// State is [store.Settled], [store.Abandoned] or [store.DeadLetter]. The last
+	// two can be followed by the first, and then are reported before it.
+	State store.State
+	// Receipt is set if the operation is settled, and Reason if it is not.
+	Receipt Receipt
+	Reason  string
+}
+
+// outcomeJob is the duty to report an outcome. Being a job of its own, its
+// failures cost neither the receipt nor the operation's group anything.
+func outcomeJob(op *store.Operation, state store.State, reason string, now time.Time) store.Job {
+	return store.Job{
+		ID: store.NewID("outcome", rand.Text()), Queue: queues.For(op.Scope.Environment, queues.Outcome, op.Destination),
+		Tenant: op.Scope.Tenant, Lane: op.ID.Int64(), Ordered: true, Size: len(op.Params), Since: now, State: store.Pending,
+		Memo: store.Memo{Operation: op.ID, Outcome: state, OutcomeReason: reason},
+	}
+}
+
+// maxReports bounds the outcomes that one destination has in hand.
+const maxReports = 32
+
+// A reporter tells the host of one destination's outcomes.
+type reporter struct {
+	*Outbox
+	dest   Destination
+	name   string
+	queue  string
+	runner *claim.Runner
+	loop   *claim.Loop
+	inHand atomic.Int64
+}
+
+func newReporter(o *Outbox, runner *claim.Runner, name string, dest Destination) *reporter {
+	p := &reporter{Outbox: o, dest: dest, name: name, queue: queues.For(o.cfg.Environment, queues.Outcome, name), runner: runner}
+	p.loop = runner.NewLoop(p, p.queue, "", p.queue)
+	return p
+}
+
+// Room implements [claim.Policy].
+func (p *reporter) Room() claim.Room {
+	return claim.Room{Jobs: maxReports - int(p.inHand.Load()), Bytes: maxInFlight}
+}
+
+// Take implements [claim.Policy].
+func (p *reporter) Take(ctx context.Context, r store.Records, jobs []store.Job) ([]store.Change, func(), error) {
+	changes := make([]store.Change, len(jobs))
+	for i, job := range jobs {
+		changes[i] = p.runner.Lease(job, store.Processing, r.Now())
+	}
+	if p.dest.OnOutcome == nil { // Settle and Cancel cannot know that
+		for i := range changes {
+			changes[i].State = store.Completed
+		}
+		return changes, func() {}, nil
+	}
+
+	ops, err := load(ctx, r, jobs, func(j store.Job) store.ID { return j.Memo.Operation }, store.Load{Payload: true})
+	return changes, func() {
+		for _, c := range changes {
+			p.inHand.Add(1)
+			lease := p.runner.Hold(c.Job)
+			p.runner.Go(func() {
+				p.report(c.Job, ops[c.Memo.Operation])
+				lease.Drop()
+				p.inHand.Add(-1)
+				p.loop.Reconsider()
+			})
+		}
+	}, err
+}
+
+func (p *reporter) report(job store.Job, op *store.Operation) {
+	outcome := Outcome{ID: op.ID, Scope: op.Scope, Subject: op.Subject, Key: op.Key, Params: op.Params, State: job.Memo.Outcome, Reason: job.Memo.OutcomeReason}
+	if outcome.State == store.Settled {
+		outcome.Receipt.Ref = op.Receipt
+	}
+	err := p.runner.Work(p.runner.Working, store.WorkOptions{}, "keep OnOutcome to the database", func(ctx context.Context, tx store.Tx) error {
+		if err := p.dest.OnOutcome(ctx, tx, outcome); err != nil {
+			return err
+		}
+		done := job.Change(p.db.Now())
+		done.State = store.Completed
+		return tx.Records().Update(ctx, done)
+	})
+	if err == nil {
+		return
+	}
+
+	now := p.db.Now()
+	again := job.Change(now)
+	again.Gate, again.State = store.Open, store.Pending
+	if !errors.Is(err, claim.ErrShutdown) {
+		again.Attempts++
+		again.Job = wait(again.Job, store.Retryable, now.Add(p.dest.Retry.Backoff(again.Attempts)))
+		again.Reason = err.Error()
+	}
+	// If it is fenced, the transaction did commit, or another process has taken over.
+	if p.runner.Save(func(ctx context.Context, r store.Records) error { return r.Update(ctx, again) }) == nil && again.Gate == store.Timed {
+		p.loop.PokeAt(p.queue, again.Due)
+		p.cfg.Logger.WarnContext(p.runner.Working, "tillhook: OnOutcome failed and will be retried",
+			"destination", p.name, "operation", op.ID, "attempt", again.Attempts, "cause", retry.CauseOf(err))
+	}
+}
