@@ -1,0 +1,125 @@
+package inbox
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/tillhook/tillhook"
+	"github.com/tillhook/tillhook/internal/claim"
+	"github.com/tillhook/tillhook/internal/queues"
+	"github.com/tillhook/tillhook/store"
+)
+
+const (
+	// routeDocument records when a worker with a route first ran.
+	routeDocument = "route"
+	adoptPage     = 64
+	adoptAtLeast  = 30 * time.Second
+)
+
+// adopt queues the events that a process without one of our routes has ignored
+// since that route first ran anywhere, so that a rolling deploy loses none.
+// Older ones were never meant to be worked, and need a replay.
+//
+// It looks often while a deploy is likely to be under way, and then ever less.
+func (in *Inbox) adopt(ctx context.Context) {
+	started := in.db.Now()
+	var since map[string]time.Time
+	for pause := in.timing.Poll; ; pause = min(2*pause, max(adoptAtLeast, in.timing.Poll)) {
+		var err error
+		if since == nil {
+			since, err = in.registerRoutes(ctx, started)
+		}
+		for pattern, from := range since {
+			var adopted int
+			if adopted, err = in.adoptRoute(ctx, pattern, from); err != nil {
+				break
+			}
+			if adopted > 0 {
+				pause = in.timing.Poll
+			}
+		}
+		if err != nil && ctx.Err() == nil {
+			in.cfg.Logger.WarnContext(ctx, "tillhook: cannot look for unrouted events; trying again", "error", err)
+		}
+		if !claim.Sleep(ctx, pause) {
+			return
+		}
+	}
+}
+
+// registerRoutes returns when each route first ran.
+func (in *Inbox) registerRoutes(ctx context.Context, now time.Time) (map[string]time.Time, error) {
+	since := map[string]time.Time{}
+	err := in.db.Write(ctx, func(ctx context.Context, r store.Records) error {
+		for _, pattern := range in.router.patterns {
+			env := in.cfg.Environment
+			doc := store.Document{Kind: routeDocument, Key: string(env) + "/" + pattern, Scope: tillhook.Scope{Environment: env}, At: now}
+			if _, err := r.Put(ctx, &doc); err != nil {
+				return err
+			}
+			stored, err := r.Documents(ctx, store.DocumentQuery{Kind: doc.Kind, Key: doc.Key})
+			if err != nil {
+				return err
+			}
+			for _, doc := range stored {
+				since[pattern] = doc.At
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return since, nil
+}
+
+func (in *Inbox) adoptRoute(ctx context.Context, pattern string, since time.Time) (adopted int, err error) {
+	q := store.EventQuery{
+		Filter: store.Filter{Environment: in.cfg.Environment, From: since, Limit: adoptPage},
+		Load:   store.Load{Bare: true}, Exclusion: store.Unrouted,
+	}
+	q.Provider, q.Type, _ = strings.Cut(pattern, ":")
+	for {
+		var page []store.Event
+		if err := in.db.Read(ctx, func(ctx context.Context, r store.Reader) (err error) {
+			page, err = r.Events(ctx, q)
+			return err
+		}); err != nil || len(page) == 0 {
+			return adopted, err
+		}
+		if err := in.db.Write(ctx, func(ctx context.Context, r store.Records) error {
+			for _, e := range page {
+				if err := in.adoptEvent(ctx, r, e.ID); err != nil {
+					return err
+				}
+			}
+			return nil
+		}); err != nil {
+			return adopted, err
+		}
+		last := page[len(page)-1]
+		q.After, adopted = store.Cursor{At: last.ReceivedAt, ID: last.ID}, adopted+len(page)
+	}
+}
+
+func (in *Inbox) adoptEvent(ctx context.Context, r store.Records, id store.ID) error {
+	e, err := loadEvent(ctx, r, id, store.Load{Payload: true, Lock: true})
+	if err != nil || e.Exclusion != store.Unrouted || e.Erased || e.Job != nil {
+		return err
+	}
+	around, _ := open(e) // the worker reports a damaged one
+	e.Exclusion = ""
+	if err := r.Readmit(ctx, e); err != nil {
+		return err
+	}
+	job := in.newJob(e, queues.Inbox, around.Held, r.Now())
+	if err := r.Schedule(ctx, job); err != nil {
+		return err
+	}
+	return r.Append(ctx, store.Entry{
+		Ref: e.ID, Kind: store.AttemptEntry, Scope: e.Scope, At: job.Since, Outcome: string(job.State),
+		Reason: "adopted by a worker that has a route for it", Detail: store.Detail{Release: in.cfg.Release},
+	})
+}

@@ -1,0 +1,179 @@
+package inbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/tillhook/tillhook/store"
+	"github.com/tillhook/tillhook/verify"
+)
+
+// A Receiver is the [http.Handler] of one [Source]. Mount it before any
+// middleware that reads the body.
+//
+// It answers 200 only once the request's events are durable, and 503 with
+// Retry-After if that failed, is uncertain or took too long. A request that is
+// not authentic is refused, and nothing of it is stored.
+type Receiver struct {
+	in     *Inbox
+	source Source
+	logged sync.Map // refusal reason → *rate.Sometimes
+}
+
+// Receiver checks src and returns its receiver.
+func (in *Inbox) Receiver(src Source) (*Receiver, error) {
+	if err := src.validate(); err != nil {
+		return nil, fmt.Errorf("inbox: source: %w", err)
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.receivers[src.Name] != nil {
+		return nil, fmt.Errorf("inbox: there is a source named %q already", src.Name)
+	}
+	if src.Name == "" {
+		src.Name = src.Verifier.Provider()
+		for n := 2; in.receivers[src.Name] != nil; n++ {
+			src.Name = src.Verifier.Provider() + "-" + strconv.Itoa(n)
+		}
+	}
+	src.Representations = slices.Clone(src.Representations)
+	rc := &Receiver{in: in, source: src}
+	in.receivers[src.Name] = rc
+	return rc, nil
+}
+
+var (
+	errOverloaded = errors.New("inbox: too many requests are waiting to be stored")
+	errTooSlow    = errors.New("inbox: the request could not be stored within AckTimeout")
+)
+
+// ServeHTTP implements [http.Handler].
+func (rc *Receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	deadline := time.Now().Add(rc.in.cfg.AckTimeout)
+	ctx, cancel := context.WithDeadlineCause(r.Context(), deadline, errTooSlow)
+	defer cancel()
+	_ = http.NewResponseController(w).SetReadDeadline(deadline) // where the server allows it
+
+	reply, err := rc.receive(ctx, w, r)
+	if err != nil {
+		rc.refuse(ctx, w, err)
+		return
+	}
+	if reply != "" {
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+	}
+	w.WriteHeader(http.StatusOK)
+	_, _ = io.WriteString(w, reply)
+}
+
+func (rc *Receiver) receive(ctx context.Context, w http.ResponseWriter, r *http.Request) (reply string, err error) {
+	in := rc.in
+	first := store.Event{Origin: store.ByWebhook, ReceivedAt: in.db.Now()}
+	if in.requests.full() { // before spending anything on it
+		return "", errOverloaded
+	}
+	body := &meteredBody{ReadCloser: cmp.Or[io.ReadCloser](r.Body, http.NoBody), budget: &in.bytes}
+	defer func() { in.bytes.give(body.taken) }()
+	metered := *r
+	metered.Body = body
+	req, err := verify.ReadRequest(w, &metered)
+	if err != nil {
+		return "", err
+	}
+
+	res, err := rc.source.Verifier.Verify(ctx, req)
+	if err != nil || res.Handshake {
+		return res.Reply, err
+	}
+	first.ValidatedAt = in.db.Now()
+	// Only authentic requests are counted, so strangers cannot crowd them out by number.
+	if !in.requests.take(1) {
+		return "", errOverloaded
+	}
+	defer in.requests.give(1)
+
+	d, err := rc.prepare(ctx, req, res, first)
+	if err == nil {
+		err = in.intake.Do(ctx, d, d.size)
+	}
+	if err != nil {
+		return "", &unstoredError{err}
+	}
+	return res.Reply, nil
+}
+
+// unstoredError hides the cause from errors.Is: whatever Admit or the store
+// returned, an authentic request is to be sent again.
+type unstoredError struct{ cause error }
+
+func (e *unstoredError) Error() string { return e.cause.Error() }
+
+func (rc *Receiver) refuse(ctx context.Context, w http.ResponseWriter, err error) {
+	status, reason := verify.Refusal(err)
+	switch {
+	case errors.Is(err, errOverloaded):
+		status, reason = http.StatusServiceUnavailable, "overloaded"
+	case status == http.StatusBadRequest && ctx.Err() != nil:
+		status, reason = http.StatusServiceUnavailable, "too_slow"
+	}
+	sometimes, _ := rc.logged.LoadOrStore(reason, &rate.Sometimes{First: 5, Interval: 10 * time.Second})
+	sometimes.(*rate.Sometimes).Do(func() {
+		rc.in.cfg.Logger.WarnContext(ctx, "tillhook: refused a webhook", "source", rc.source.Name, "status", status, "reason", reason, "error", err)
+	})
+
+	message := http.StatusText(status)
+	switch status {
+	case http.StatusServiceUnavailable:
+		w.Header().Set("Retry-After", "5")
+	case http.StatusMethodNotAllowed:
+		w.Header().Set("Allow", http.MethodPost)
+	case http.StatusInternalServerError: // the host's mistake, which it will look for in the provider's dashboard
+		message = err.Error()
+	}
+	http.Error(w, message, status)
+}
+
+// A budget is an amount that requests take from and give back, and never wait for.
+type budget struct {
+	limit int64
+	used  atomic.Int64
+}
+
+func (b *budget) take(n int64) bool {
+	if b.used.Add(n) > b.limit {
+		b.give(n)
+		return false
+	}
+	return true
+}
+
+func (b *budget) give(n int64) { b.used.Add(-n) }
+func (b *budget) full() bool   { return b.used.Load() >= b.limit }
+
+// A meteredBody pays for bytes as they arrive, not as they are declared.
+type meteredBody struct {
+	io.ReadCloser
+	budget *budget
+	taken  int64
+}
+
+func (m *meteredBody) Read(p []byte) (int, error) {
+	n, err := m.ReadCloser.Read(p)
+	if !m.budget.take(int64(n)) {
+		return 0, errOverloaded
+	}
+	m.taken += int64(n)
+	return n, err
+}
