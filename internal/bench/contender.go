@@ -13,6 +13,8 @@ func entrants() []entrant {
 	return []entrant{
 		{name: "river", peer: true, stores: bothStores(), setUp: newRiver},
 		{name: "sql", peer: true, stores: bothStores(), setUp: newHandWritten},
+		{name: "tillhook", stores: bothStores(), setUp: newTillhook(1)},
+		{name: "tillhook-batch16", stores: []storeKind{onPostgres}, setUp: newTillhook(16)},
 	}
 }
 

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tillhook/tillhook"
+	"github.com/tillhook/tillhook/idempotency"
+	"github.com/tillhook/tillhook/inbox"
+	"github.com/tillhook/tillhook/outbox"
+	"github.com/tillhook/tillhook/store"
+	"github.com/tillhook/tillhook/store/postgres"
+	"github.com/tillhook/tillhook/store/sqlite"
+	"github.com/tillhook/tillhook/verify"
+)
+
+// pipeline is Tillhook through its public API. Only concurrency is tuned.
+type pipeline struct {
+	http.Handler
+	env *env
+	db  store.Store
+	in  *inbox.Inbox
+	out *outbox.Outbox
+}
+
+func newTillhook(batch int) func(context.Context, *env) (contender, error) {
+	return func(ctx context.Context, e *env) (_ contender, err error) {
+		p := &pipeline{env: e}
+		if e.store == onSQLite {
+			p.db, err = sqlite.Open(ctx, e.dsn, nil)
+		} else {
+			p.db, err = postgres.Open(ctx, e.dsn, &postgres.Config{MaxConns: max(20, e.workers+4)})
+		}
+		if err != nil {
+			return nil, err
+		}
+		if err := p.wire(batch); err != nil {
+			return nil, errors.Join(err, p.close())
+		}
+		return p, nil
+	}
+}
+
+func (p *pipeline) wire(batch int) (err error) {
+	p.in, err = inbox.New(p.db, inbox.Config{
+		Environment: tillhook.Test,
+		Routes:      inbox.Routes{"stripe:payment_intent.succeeded": inbox.JSON(p.pay)},
+		Concurrency: p.env.workers,
+		Batch:       batch,
+	})
+	if err != nil {
+		return err
+	}
+	if p.Handler, err = p.in.Receiver(inbox.Source{Verifier: p.env.verifier, Subject: orderOf}); err != nil {
+		return err
+	}
+	p.out, err = outbox.New(p.db, outbox.Config{
+		Environment:  tillhook.Test,
+		Destinations: map[string]outbox.Destination{"warehouse": {Send: p.ship, Concurrency: cmp.Or(p.env.workers, 256)}},
+	})
+	return err
+}
+
+func orderOf(ev verify.Event) string { return ev.Field("metadata.order_id") }
+
+func (p *pipeline) pay(ctx context.Context, tx store.Tx, ev *inbox.Event, paid payment) (inbox.Decision, error) {
+	p.env.shop.think()
+	key := idempotency.Key{Scope: ev.Scope, Subject: ev.Subject, Action: "fulfil", Instance: paid.ID}
+	_, ran, err := idempotency.Do(ctx, tx, key, paid.Amount, func(ctx context.Context, tx store.Tx) (outbox.Enqueued, error) {
+		if _, err := tx.ExecContext(ctx, updateOrder, paid.Amount, ev.Subject); err != nil {
+			return outbox.Enqueued{}, err
+		}
+		return outbox.Enqueue(ctx, tx, outbox.Operation{
+			Scope: ev.Scope, Subject: ev.Subject, Destination: "warehouse", Key: key.ID(), Params: paid.shipment(),
+		})
+	})
+	if !ran {
+		return inbox.Unchanged("already fulfilled"), err
+	}
+	return inbox.Applied(), err
+}
+
+func (p *pipeline) ship(_ context.Context, call *outbox.Call) (outbox.Receipt, error) {
+	var what shipment
+	if err := json.Unmarshal(call.Params, &what); err != nil {
+		return outbox.Receipt{}, err
+	}
+	return outbox.Receipt{Ref: p.env.shop.ship(what)}, nil
+}
+
+func (p *pipeline) work(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return p.in.Run(ctx) })
+	group.Go(func() error { return p.out.Run(ctx) })
+	return group.Wait()
+}
+
+func (p *pipeline) events(ctx context.Context) (int, error) {
+	return p.env.count(ctx, `SELECT count(*) FROM tillhook_events`)
+}
+
+func (p *pipeline) receipts(ctx context.Context) (int, error) {
+	return p.env.count(ctx, `SELECT count(*) FROM tillhook_log WHERE token <> '' AND kind = 'receipt'`)
+}
+
+func (p *pipeline) close() error { return p.db.Close() }
