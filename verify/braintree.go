@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha1"
 	"encoding/base64"
@@ -106,7 +107,7 @@ func braintreeEvent(r *Request) Result {
 	ev := Event{
 		Type:    top.get("kind").text(),
 		Account: top.get("source-merchant-id").text(),
-		Subject: subject.get("id").text(),
+		Subject: cmp.Or(subject.get("id").text(), subject.get("transaction-id").text(), subject.get("payment-id").text()),
 		Object:  firstObject(subject, notification).asObject(),
 		Content: notification.asObject(),
 	}

@@ -80,6 +80,10 @@ func TestOtherShapesOfEventAreRead(t *testing.T) {
 			"stripe", `{"id":"evt_2","object":"v2.core.event","type":"v2.core.event_destination.ping","context":"acct_2","livemode":false}`,
 			"", fields{id: "evt_2", kind: "v2.core.event_destination.ping", account: "acct_2", env: tillhook.Test},
 		},
+		{
+			"braintree", `<n><kind>transaction_reviewed</kind><subject><review><transaction-id>t</transaction-id></review></subject></n>`,
+			`{"transaction-id":"t"}`, fields{kind: "transaction_reviewed", subject: "t"},
+		},
 		{"standardwebhooks", `{"id":4}`, "", fields{id: "msg_1", kind: "untyped", subject: "4"}},
 		{"mollie", `{"id":"e","type":"hook.ping","entityId":"x_1"}`, `{"id":"x_1"}`, fields{id: "e", kind: "hook.ping", subject: "x_1"}},
 		{"mollieclassic", `id=ord_1`, `{"id":"ord_1"}`, fields{kind: "order", subject: "ord_1"}},

@@ -2,7 +2,11 @@ package verify_test
 
 import (
 	"context"
+	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -182,16 +186,50 @@ func TestPayPalFollowsANewCertificate(t *testing.T) {
 	renewed, err := verifytest.NewPayPal(tillhook.Live)
 	must(t, err)
 	before, after := payPalRequest(t, fakePayPal().Signer(secret)), payPalRequest(t, renewed.Signer(secret))
-	rig := newPayPalRig(t, func(c *verify.PayPalConfig) {
-		response, err := (&http.Client{Transport: renewed}).Get(after.Header.Get("Paypal-Cert-Url"))
-		must(t, err)
-		text, err := io.ReadAll(response.Body)
-		must(t, err)
-		c.Roots.AppendCertsFromPEM(text)
-	})
+	rig := newPayPalRig(t, func(c *verify.PayPalConfig) { c.Roots.AddCert(servedCert(t, renewed, after)) })
 	wantOutcome(t, rig, before, "accepted")
 	rig.server = renewed
 	wantOutcome(t, rig, after, "accepted")
 	wantOutcome(t, rig, before, "accepted")
 	rig.wantFetches(t, 2)
+}
+
+func servedCert(t *testing.T, p *verifytest.PayPal, r *verify.Request) *x509.Certificate {
+	response, err := (&http.Client{Transport: p}).Get(r.Header.Get("Paypal-Cert-Url"))
+	must(t, err)
+	text, err := io.ReadAll(response.Body)
+	must(t, err)
+	block, _ := pem.Decode(text)
+	cert, err := x509.ParseCertificate(block.Bytes)
+	must(t, err)
+	return cert
+}
+
+func TestPayPalChainsThroughTheIntermediateThatIsServed(t *testing.T) {
+	r := payPalRequest(t, fakePayPal().Signer(secret))
+	public, private, err := ed25519.GenerateKey(nil)
+	must(t, err)
+	authority := func(name string) *x509.Certificate {
+		return &x509.Certificate{
+			Subject: pkix.Name{CommonName: name}, PublicKey: public,
+			NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true,
+		}
+	}
+	issue := func(subject, issuer *x509.Certificate) string {
+		der, err := x509.CreateCertificate(rand.Reader, subject, issuer, subject.PublicKey, private)
+		must(t, err)
+		return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
+	}
+	root, intermediate := authority("root"), authority("intermediate")
+	signer := servedCert(t, fakePayPal(), r)
+	signer.SignatureAlgorithm = x509.PureEd25519
+	leaf := issue(signer, intermediate)
+	for served, want := range map[string]string{leaf + issue(intermediate, root): "accepted", leaf: "signature"} {
+		rig := newPayPalRig(t, func(c *verify.PayPalConfig) {
+			c.Roots = x509.NewCertPool()
+			c.Roots.AppendCertsFromPEM([]byte(issue(root, root)))
+		})
+		rig.server = reply(http.StatusOK, served)
+		wantOutcome(t, rig, r, want)
+	}
 }
