@@ -1,0 +1,121 @@
+package storetest
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+
+	"github.com/tillhook/tillhook/store"
+)
+
+func savepointContracts() []contract {
+	return slices.Concat(
+		ownAndJoined("NestedCallsKeepExactlyWhatSucceeded", nestedCalls),
+		ownAndJoined("TransactionOutlivesWhatFailsInANestedCall", nestedFailures),
+		ownAndJoined("PreparedStatementObeysANestedCall", preparedInNested),
+	)
+}
+
+// nesting plays a random tree of nested calls, and remembers what should be left of it.
+type nesting struct {
+	*subject
+	random        *rand.Rand
+	next          int
+	rows, entries []string
+}
+
+func (n *nesting) play(ctx context.Context, tx store.Tx, depth int) error {
+	for range n.random.IntN(5) {
+		n.next++
+		name := strconv.Itoa(10000 + n.next)
+		switch step := n.random.IntN(6); {
+		case step == 0:
+			_, err := tx.ExecContext(ctx, n.insertNote(), name)
+			n.must(err)
+			n.rows = append(n.rows, name)
+		case step == 1:
+			seen, err := tx.Records().Log(ctx, store.LogQuery{Filter: store.Filter{Limit: 1000}})
+			n.must(err)
+			equal(n.subject, "entries seen inside", len(seen), len(n.entries))
+		case step == 2 || depth == 3:
+			n.must(tx.Records().Append(ctx, entry(name, 0)))
+			n.entries = append(n.entries, name)
+		default:
+			n.call(ctx, tx.InTx, depth+1)
+		}
+	}
+	if n.random.IntN(3) == 0 {
+		return errUndo
+	}
+	return nil
+}
+
+func (n *nesting) call(ctx context.Context, in inTx, depth int) {
+	rows, entries := len(n.rows), len(n.entries)
+	err := in(ctx, func(ctx context.Context, tx store.Tx) error { return n.play(ctx, tx, depth) })
+	if errors.Is(err, errUndo) {
+		n.rows, n.entries = n.rows[:rows], n.entries[:entries]
+	} else {
+		n.must(err)
+	}
+}
+
+func nestedCalls(s *subject, in inTx) {
+	n := &nesting{subject: s, random: rand.New(rand.NewPCG(1, 2))} //nolint:gosec // repeatable on purpose
+	for range 120 {
+		n.call(s.ctx, in, 0)
+	}
+	same(s, "the host's rows", s.hostNotes(), n.rows...)
+	same(s, "entries", s.entries(store.LogQuery{Filter: store.Filter{Limit: 1000}}), n.entries...)
+}
+
+func nestedFailures(s *subject, in inTx) {
+	s.must(in(s.ctx, func(ctx context.Context, tx store.Tx) error {
+		s.must(s.note(ctx, tx, "a"))
+		for what, fail := range map[string]func(context.Context, store.Tx) error{
+			"a failed statement": func(ctx context.Context, tx store.Tx) error { return s.note(ctx, tx, "a") },
+			"a panic":            func(context.Context, store.Tx) error { panic("boom") },
+			"a failed fence": func(ctx context.Context, tx store.Tx) error {
+				s.must(tx.Records().Update(ctx, change(job("none"), completed)))
+				_, err := tx.Records().Log(ctx, store.LogQuery{})
+				return err
+			},
+			"rows left open": func(ctx context.Context, tx store.Tx) error {
+				_, err := tx.QueryContext(ctx, "SELECT note FROM "+s.notes) //nolint:rowserrcheck // left open on purpose
+				return errors.Join(err, errUndo)
+			},
+		} {
+			recovered(func() {
+				err := tx.InTx(ctx, func(ctx context.Context, tx store.Tx) error {
+					s.must(s.note(ctx, tx, what))
+					return fail(ctx, tx)
+				})
+				if err == nil {
+					s.Errorf("%s went unreported", what)
+				}
+			})
+		}
+		return s.note(ctx, tx, "b")
+	}))
+	s.noted("a", "b")
+}
+
+// A store never sees a prepared statement run, so it cannot wait for one before it marks a savepoint.
+func preparedInNested(s *subject, in inTx) {
+	s.must(in(s.ctx, func(ctx context.Context, tx store.Tx) error {
+		stmt, err := tx.PrepareContext(ctx, s.insertNote())
+		s.must(err)
+		defer stmt.Close()
+		for note, end := range map[string]error{"kept": nil, "lost": errUndo} {
+			s.fails("InTx", tx.InTx(ctx, func(ctx context.Context, _ store.Tx) error {
+				_, err := stmt.ExecContext(ctx, note)
+				s.must(err)
+				return end
+			}), end)
+		}
+		return nil
+	}))
+	same(s, "the host's rows", s.hostNotes(), "kept")
+}
