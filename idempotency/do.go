@@ -3,6 +3,8 @@
 //
 // [Do] works inside an inbox handler, on its own, and in a transaction of the
 // host's, so a webhook and a checkout redirect can race for the same order.
+// [Seed] records the changes that were made before it was adopted, and
+// [Middleware] gives the host's own endpoints an Idempotency-Key header.
 package idempotency
 
 import (
@@ -32,7 +34,8 @@ var ErrKeyReused = errors.New("idempotency: the key was used with other paramete
 //
 // params are the facts that make two calls the same, such as a payment's id. They
 // are compared as JSON and not stored. fn's result is stored as JSON, for ever,
-// and every call returns it as decoded from there.
+// and every call returns it as decoded from there. A key that was given to [Seed],
+// or whose result was erased, returns the zero T.
 func Do[T any](ctx context.Context, db store.Transactor, key Key, params any, fn func(ctx context.Context, tx store.Tx) (T, error)) (result T, ran bool, err error) {
 	effect, err := newEffect(key, params)
 	if err != nil {
@@ -40,7 +43,12 @@ func Do[T any](ctx context.Context, db store.Transactor, key Key, params any, fn
 	}
 	cause := provenance.From(ctx)
 	effect.Event, cause.Effect = cause.Event, effect.ID
-	rewind := cause.Trail.Mark()
+	rewind, kept := cause.Trail.Mark(), false
+	defer func() {
+		if !kept {
+			rewind()
+		}
+	}()
 
 	err = db.InTx(ctx, func(ctx context.Context, tx store.Tx) error {
 		records := tx.Records()
@@ -69,10 +77,10 @@ func Do[T any](ctx context.Context, db store.Transactor, key Key, params any, fn
 		return records.SetResult(ctx, effect.ID, stored)
 	})
 	if err != nil {
-		rewind()
 		var none T
 		return none, false, err
 	}
+	kept = true
 	return result, ran, nil
 }
 
@@ -84,14 +92,14 @@ func newEffect(key Key, params any) (*store.Effect, error) {
 	if err != nil {
 		return nil, retry.Permanent(fmt.Errorf("idempotency: the parameters of %q cannot be compared: %w", key.Action, err))
 	}
-	return &store.Effect{
-		ID: key.id(), Scope: key.Scope, Subject: key.Subject, Action: key.Action, Instance: key.Instance, Digest: canon.Digest(encoded),
-	}, nil
+	return key.effect(canon.Digest(encoded)), nil
 }
 
 // repeat answers a call whose effect has happened.
 func repeat[T any](holder, asked *store.Effect, result *T) error {
 	switch {
+	case string(holder.Digest) == seeded:
+		return nil
 	case !bytes.Equal(holder.Digest, asked.Digest):
 		return retry.Permanent(fmt.Errorf("%w (action %q); if this is a legitimate repeat, give it its own Instance", ErrKeyReused, asked.Action))
 	case len(holder.Result) == 0:
@@ -100,7 +108,13 @@ func repeat[T any](holder, asked *store.Effect, result *T) error {
 	return decode(holder.Result, result, asked.Action)
 }
 
+// noResult is also what is left of a result that was erased, which T may not accept.
+const noResult = "null"
+
 func decode[T any](stored []byte, result *T, action string) error {
+	if string(stored) == noResult {
+		return nil
+	}
 	if err := json.Unmarshal(stored, result); err != nil {
 		return retry.Permanent(fmt.Errorf("idempotency: the stored result of %q is no %T: %w", action, *result, err))
 	}

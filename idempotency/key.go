@@ -31,6 +31,10 @@ func (k Key) id() store.ID {
 	return store.NewID("effect", string(k.Scope.Environment), k.Scope.Tenant, k.Subject, k.Action, k.Instance).Under(k.Subject)
 }
 
+func (k Key) effect(digest []byte) *store.Effect {
+	return &store.Effect{ID: k.id(), Scope: k.Scope, Subject: k.Subject, Action: k.Action, Instance: k.Instance, Digest: digest}
+}
+
 func (k Key) validate() error {
 	err := errors.Join(
 		k.Scope.Environment.Validate(),

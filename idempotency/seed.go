@@ -1,0 +1,62 @@
+package idempotency
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/tillhook/tillhook/store"
+)
+
+const (
+	// seeded stands where an effect's digest would. No digest is this short.
+	seeded = "seeded"
+	// seedBatch keeps each transaction too short to hold up webhooks.
+	seedBatch = 200
+)
+
+// Seed records that the keys' effects happened before the host adopted Tillhook,
+// so that a late or replayed event does not repeat them. It reports how many
+// keys were new, and leaves the others as they are.
+//
+// [Do] never runs for a seeded key, whatever its parameters, and returns the zero
+// result. So it cannot tell a second payment for a seeded order from the first.
+//
+// db is a [store.Store], or the [store.Tx] that is already open. If any key is
+// invalid, none is recorded. A store commits them a few hundred at a time: after
+// any other error, call Seed again.
+func Seed(ctx context.Context, db store.Transactor, keys ...Key) (added int, err error) {
+	effects := make([]*store.Effect, len(keys))
+	for i, key := range keys {
+		if err := key.validate(); err != nil {
+			return 0, fmt.Errorf("%w (at index %d)", err, i)
+		}
+		effects[i] = key.effect([]byte(seeded))
+		effects[i].Result = []byte(noResult)
+	}
+	// In one order, so that replicas that seed together cannot deadlock.
+	slices.SortFunc(effects, func(a, b *store.Effect) int { return a.ID.Compare(b.ID) })
+
+	for batch := range slices.Chunk(effects, seedBatch) {
+		fresh := 0
+		err := db.InTx(ctx, func(ctx context.Context, tx store.Tx) error {
+			records := tx.Records()
+			for _, effect := range batch {
+				effect.At = records.Now()
+				holder, err := records.AddEffect(ctx, effect)
+				if err != nil {
+					return err
+				}
+				if holder == nil {
+					fresh++
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return added, fmt.Errorf("idempotency: seed: %w", err)
+		}
+		added += fresh
+	}
+	return added, nil
+}
