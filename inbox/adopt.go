@@ -78,7 +78,7 @@ func (in *Inbox) registerRoutes(ctx context.Context, now time.Time) (map[string]
 func (in *Inbox) adoptRoute(ctx context.Context, pattern string, since time.Time) (adopted int, err error) {
 	q := store.EventQuery{
 		Filter: store.Filter{Environment: in.cfg.Environment, From: since, Limit: adoptPage},
-		Load:   store.Load{Bare: true}, Exclusion: store.Unrouted,
+		Load:   store.Load{Bare: true}, Exclusion: store.Unrouted, Unerased: true,
 	}
 	q.Provider, q.Type, _ = strings.Cut(pattern, ":")
 	for {

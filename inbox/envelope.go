@@ -128,3 +128,12 @@ func (e envelope) event(stored *store.Event, attempt int) *Event {
 func (e envelope) request(stored *store.Event) *verify.Request {
 	return &verify.Request{Method: http.MethodPost, URL: &url.URL{Path: "/", RawQuery: e.Query}, Header: e.Header, Body: stored.Payload}
 }
+
+// verified returns a stored event as its verifier read it.
+func (e envelope) verified(stored *store.Event) verify.Event {
+	return verify.Event{
+		ID: stored.EventID, Type: stored.Type, Account: stored.Account, Environment: stored.Scope.Environment,
+		Subject: e.Subject, Representation: stored.Representation, Unsigned: e.Unsigned,
+		Object: e.Object.in(stored.Payload), Content: e.Content.in(stored.Payload), Payload: stored.Payload,
+	}
+}

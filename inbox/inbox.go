@@ -55,6 +55,10 @@ type Config struct {
 	// MaxWait is how long an event may [Wait] before it is held. The default is a day.
 	MaxWait time.Duration
 
+	// Retention says when finished events are erased. By default their payloads
+	// go after 30 days, and their identities after 400.
+	Retention Retention
+
 	// Release names the running build, and PolicyRevision the business rules in
 	// force. Both are recorded with each attempt.
 	Release, PolicyRevision string
@@ -99,7 +103,9 @@ func (c Config) check() (Config, error) {
 	c.AckTimeout = cmp.Or(c.AckTimeout, 4*time.Second)
 	c.MaxPending, c.MaxPendingBytes = cmp.Or(c.MaxPending, 4096), cmp.Or(c.MaxPendingBytes, 64<<20)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
-	return c, errors.Join(c.Environment.Validate(), c.Retry.Validate())
+	var err error
+	c.Retention, err = c.Retention.check()
+	return c, errors.Join(c.Environment.Validate(), c.Retry.Validate(), err)
 }
 
 // An Inbox receives and works the events of one environment. Any number, in any
@@ -134,8 +140,21 @@ func New(db store.Store, cfg Config) (*Inbox, error) {
 	return in, nil
 }
 
-// Run works events until ctx ends, and then returns nil, within a few seconds of
-// [Config.ShutdownGrace]. It outlasts any failure of the database.
+// Environment returns the inbox's environment.
+func (in *Inbox) Environment() tillhook.Environment { return in.cfg.Environment }
+
+// Store returns the inbox's store.
+func (in *Inbox) Store() store.Store { return in.db }
+
+// Retention returns [Config.Retention] with its defaults filled in.
+func (in *Inbox) Retention() Retention { return in.cfg.Retention }
+
+func (in *Inbox) scope(tenant string) tillhook.Scope {
+	return tillhook.Scope{Environment: in.cfg.Environment, Tenant: tenant}
+}
+
+// Run works events, and applies [Config.Retention], until ctx ends. It then
+// returns nil, within a few seconds of [Config.ShutdownGrace]. It outlasts any failure of the database.
 func (in *Inbox) Run(ctx context.Context) error {
 	if len(in.router.patterns) == 0 {
 		return errors.New("inbox: there are no Routes to work")
@@ -143,6 +162,7 @@ func (in *Inbox) Run(ctx context.Context) error {
 	runner := claim.NewRunner(ctx, in.db, in.timing, in.cfg.Logger)
 	w := newWorker(in, runner)
 	runner.Go(func() { in.adopt(ctx) })
+	runner.Go(func() { in.retain(ctx) })
 	runner.Run(ctx, w.stop, w.loop)
 	return nil
 }

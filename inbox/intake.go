@@ -64,7 +64,7 @@ func (in *Inbox) storeNew(ctx context.Context, r store.Records, arrivals []*arri
 			continue
 		}
 		delete(added, e.ID)
-		job := in.newJob(e, queues.Inbox, a.held, now)
+		job := in.newJob(e, a.role(), a.held, now)
 		switch a.disposition = e.Disposition; a.disposition {
 		case store.Skipped:
 			entries = append(entries, store.Entry{Ref: e.ID, Kind: store.AttemptEntry, Scope: e.Scope, At: now, Outcome: string(store.Ignored), Reason: a.reason})
@@ -173,7 +173,7 @@ func (in *Inbox) readmit(ctx context.Context, r store.Records, a *arrival) (bool
 	if err := r.Readmit(ctx, &a.event); err != nil {
 		return false, err
 	}
-	return true, r.Schedule(ctx, in.newJob(&a.event, queues.Inbox, a.held, r.Now()))
+	return true, r.Schedule(ctx, in.newJob(&a.event, a.role(), a.held, r.Now()))
 }
 
 // loadEvents reads the event of each item, and fails if one is missing.

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/tillhook/tillhook"
+	"github.com/tillhook/tillhook/internal/queues"
 	"github.com/tillhook/tillhook/internal/text"
 	"github.com/tillhook/tillhook/store"
 	"github.com/tillhook/tillhook/verify"
@@ -81,6 +81,8 @@ type arrival struct {
 	// reason says why the event is ignored, held or malformed, if it is.
 	reason string
 	held   bool
+	// replayed means that it comes from a malformed delivery that was parsed again.
+	replayed bool
 	// disposition is known once the delivery is committed.
 	disposition store.Disposition
 }
@@ -88,7 +90,7 @@ type arrival struct {
 // prepare admits the events of an authentic request. first holds what is known of the delivery itself.
 func (rc *Receiver) prepare(ctx context.Context, req *verify.Request, res verify.Result, first store.Event) (*delivery, error) {
 	first.Provider, first.Source, first.DeliveryID = rc.source.Verifier.Provider(), rc.source.Name, text.Clip(res.DeliveryID, text.MaxName)
-	first.Scope = tillhook.Scope{Environment: rc.in.cfg.Environment, Tenant: rc.tenant(res.Account)}
+	first.Scope = rc.in.scope(rc.tenant(res.Account))
 	first.Account, first.Payload = cmp.Or(res.Account, rc.source.Account), req.Body
 	around := newEnvelope(req, res.Account)
 
@@ -122,11 +124,7 @@ func (rc *Receiver) arrive(ctx context.Context, ev verify.Event, first store.Eve
 		first.Payload = ev.Payload
 	}
 	ev.Payload = first.Payload
-	ev.Account = cmp.Or(around.Account, ev.Account, rc.source.Account)
-	ev.Environment = cmp.Or(ev.Environment, rc.in.cfg.Environment)
-	if ev.Content == nil {
-		ev.Content = ev.Object
-	}
+	ev = rc.complete(ev, around.Account)
 	err := errors.Join(
 		ev.Environment.Validate(),
 		text.Require("the event's type", ev.Type, text.MaxName),
@@ -145,12 +143,33 @@ func (rc *Receiver) arrive(ctx context.Context, ev verify.Event, first store.Eve
 	if err := rc.admit(ctx, ev, a); err != nil {
 		return nil, err
 	}
-	if err := text.Check("the event's subject", e.Subject, text.MaxKey); err != nil {
+	if err := checkSubject(e.Subject); err != nil {
 		return malformed(first, around, err.Error()), nil
 	}
 	around.Held = a.held
 	e.Envelope = around.seal(ev)
 	return a, nil
+}
+
+func checkSubject(subject string) error {
+	return text.Check("the event's subject", subject, text.MaxKey)
+}
+
+// complete fills in what a verifier may leave out.
+func (rc *Receiver) complete(ev verify.Event, provenAccount string) verify.Event {
+	ev.Account = cmp.Or(provenAccount, ev.Account, rc.source.Account)
+	ev.Environment = cmp.Or(ev.Environment, rc.in.cfg.Environment)
+	if ev.Content == nil {
+		ev.Content = ev.Object
+	}
+	return ev
+}
+
+func (a *arrival) role() queues.Role {
+	if a.replayed {
+		return queues.Replay
+	}
+	return queues.Inbox
 }
 
 func (rc *Receiver) identity(ev verify.Event) store.ID {

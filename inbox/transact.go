@@ -22,6 +22,8 @@ const (
 	// giveWay is far below PostgreSQL's deadlock timeout, so that a batch backs
 	// off before the host's own transaction could be chosen as the victim.
 	giveWay = 50 * time.Millisecond
+
+	slowAdvice = "do slow work, such as calling the provider, in the load step of inbox.Fetch"
 )
 
 // A roster is the tasks of one transaction. It is locked because a transaction
@@ -48,8 +50,7 @@ func (w *worker) commit(first *task) {
 	}
 
 	var ro roster
-	const advice = "do slow work, such as calling the provider, in the load step of inbox.Fetch"
-	err := w.runner.Work(w.runner.Working, opts, advice, func(ctx context.Context, tx store.Tx) error {
+	err := w.runner.Work(w.runner.Working, opts, slowAdvice, func(ctx context.Context, tx store.Tx) error {
 		began := time.Now()
 		for t, n := ro.admit(func() *task { return first }), 1; t != nil; n++ {
 			var err error
@@ -65,9 +66,9 @@ func (w *worker) commit(first *task) {
 				return errAbandoned
 			}
 			if err != nil {
-				if broken := tx.InTx(ctx, func(context.Context, store.Tx) error { return nil }); broken != nil {
+				if ended := broken(ctx, tx); ended != nil {
 					w.readBack(t, err) // a neighbour may have broken it, and said nothing
-					return broken
+					return ended
 				}
 				w.conclude(t, err)
 			}
@@ -99,6 +100,11 @@ func (w *worker) commit(first *task) {
 }
 
 var errAbandoned = errors.New("inbox: the transaction was cut off")
+
+// broken says why a transaction can take no more statements, if it cannot.
+func broken(ctx context.Context, tx store.Tx) error {
+	return tx.InTx(ctx, func(context.Context, store.Tx) error { return nil })
+}
 
 // await puts a task back in line after a pause.
 func (w *worker) await(t *task, err error) {
@@ -157,7 +163,10 @@ func (w *worker) decide(ctx context.Context, tx store.Tx, t *task) error {
 	done.State, done.Wake = store.Completed, done.Watched && decision.Outcome() == OutcomeApplied
 	entry := w.entry(t, store.DecisionEntry, string(decision.Outcome()), decision.reason, now)
 	entry.Detail.Revision, entry.Detail.Links = decision.revision, links
-	return errors.Join(r.Update(ctx, done), r.Append(ctx, entry))
+	if w.cfg.Retention.EraseOnCompletion {
+		err = r.Erase(ctx, store.Erasure{Payloads: []store.ID{t.event.ID}})
+	}
+	return errors.Join(err, r.Update(ctx, done), r.Append(ctx, entry))
 }
 
 // runStep runs a handler's step inside the transaction, and lists what it touched.

@@ -1,0 +1,236 @@
+package inbox
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/tillhook/tillhook"
+	"github.com/tillhook/tillhook/internal/audit"
+	"github.com/tillhook/tillhook/internal/provenance"
+	"github.com/tillhook/tillhook/internal/queues"
+	"github.com/tillhook/tillhook/store"
+)
+
+// Erasure says whose data [Inbox.Erase] removes. Set either Subject or AllSubjects.
+type Erasure struct {
+	// Tenant is empty for a host with one shop.
+	Tenant      string `json:"tenant"`
+	Subject     string `json:"subject,omitempty"`
+	AllSubjects bool   `json:"all_subjects,omitempty"`
+}
+
+// Erased counts the records that [Inbox.Erase] emptied, and those that it left.
+type Erased struct {
+	Events     int `json:"events"`
+	Operations int `json:"operations"`
+	Effects    int `json:"effects"`
+	// Left counts the records that unfinished work still needs. Finish or dismiss
+	// that work, and erase again.
+	Left int `json:"left"`
+	// Skips says why, for the first hundred.
+	Skips []Skip `json:"skips,omitempty"`
+}
+
+// Erase removes one subject's or one tenant's personal data for good: events'
+// payloads, operations' parameters, effects' results and the reasons in their
+// logs. With a subject go the effects and operations that its events made, and
+// the events that made its effects and operations.
+//
+// Ids, subjects, receipts and audit entries stay. A duplicate is therefore still
+// recognised, and a repeated effect is not run, and returns a zero result.
+//
+// To erase on a webhook, such as Shopify's shop/redact, call it in the load step of [Fetch].
+func (in *Inbox) Erase(ctx context.Context, actor tillhook.Actor, whose Erasure) (Erased, error) {
+	if err := actor.Validate(); err != nil {
+		return Erased{}, err
+	}
+	if whose.AllSubjects == (whose.Subject != "") {
+		return Erased{}, fmt.Errorf("%w: set either Subject, or AllSubjects for the whole tenant", ErrSelection)
+	}
+	action := audit.Action{Actor: actor, Name: "erase", Scope: in.scope(whose.Tenant), Target: "subject " + strconv.Quote(whose.Subject)}
+	if whose.AllSubjects {
+		action.Target = "tenant " + strconv.Quote(whose.Tenant)
+	}
+	x := &eraser{Inbox: in, whose: whose, caller: provenance.From(ctx).Event, busy: map[string]bool{}, left: map[store.ID]bool{}}
+	err := x.run(ctx)
+	n := x.result
+	action.Note = fmt.Sprintf("erased %d events, %d operations and %d effects, left %d", n.Events, n.Operations, n.Effects, n.Left)
+	if err != nil {
+		return n, audit.Fail(ctx, in.db, action, fmt.Errorf("inbox: erase: %s, then: %w", action.Note, err))
+	}
+	return n, audit.Do(ctx, in.db, action, func(context.Context, store.Records, *audit.Action) error { return nil })
+}
+
+type eraser struct {
+	*Inbox
+	whose Erasure
+	// caller is the event whose handler asked, if one did.
+	caller store.ID
+	// busy is the subjects of unfinished events, whose handlers may read an effect's result.
+	busy map[string]bool
+	// unreported is, by destination, when the oldest outcome arose that the host has yet to be told.
+	unreported map[string]time.Time
+	left       map[store.ID]bool
+	result     Erased
+}
+
+func (x *eraser) run(ctx context.Context) error {
+	filter := store.Filter{Environment: x.cfg.Environment, Tenants: []string{x.whose.Tenant}, Limit: sweepPage}
+	for _, q := range x.ownEvents() {
+		q.Tenants, q.Limit, q.Subject, q.Bare = filter.Tenants, filter.Limit, x.whose.Subject, true
+		if err := forEach(pages(ctx, x.db, store.Reader.Events, &q, &q.Filter, eventCursor), func(page []store.Event) error {
+			return x.events(ctx, eventIDs(page))
+		}); err != nil {
+			return err
+		}
+	}
+	if err := x.findUnreported(ctx); err != nil {
+		return err
+	}
+
+	operations := store.OperationQuery{Filter: filter, Subject: x.whose.Subject}
+	effects := store.EffectQuery{Filter: filter, Subject: x.whose.Subject}
+	if err := x.operations(ctx, operations); err != nil {
+		return err
+	}
+	if err := x.effects(ctx, effects); err != nil || x.whose.AllSubjects {
+		return err
+	}
+
+	q := store.EventQuery{Filter: filter, Subject: x.whose.Subject, Load: store.Load{Bare: true}}
+	return forEach(pages(ctx, x.db, store.Reader.Events, &q, &q.Filter, eventCursor), func(page []store.Event) error {
+		decisions, err := read(ctx, x.db, store.Reader.Log, store.LogQuery{Refs: eventIDs(page), Kind: store.DecisionEntry})
+		if err != nil {
+			return err
+		}
+		var links []store.Link
+		for _, d := range decisions {
+			links = append(links, d.Detail.Links...)
+		}
+		effectIDs, operationIDs := made(links)
+		if err := x.operations(ctx, store.OperationQuery{Filter: filter, IDs: operationIDs}); err != nil {
+			return err
+		}
+		return x.effects(ctx, store.EffectQuery{Filter: filter, IDs: effectIDs})
+	})
+}
+
+func (x *eraser) leave(id store.ID, reason string) {
+	if x.left[id] {
+		return
+	}
+	x.left[id] = true
+	if x.result.Left++; len(x.result.Skips) < maxListed {
+		x.result.Skips = append(x.result.Skips, Skip{ID: id, Reason: reason})
+	}
+}
+
+func (x *eraser) events(ctx context.Context, ids []store.ID) error {
+	var erasure store.Erasure
+	err := x.withLocked(ctx, ids, func(ctx context.Context, r store.Records, events []store.Event) error {
+		erasure = store.Erasure{}
+		for _, e := range events {
+			if e.Job != nil {
+				x.leave(e.ID, "the event is "+string(e.State()))
+				x.busy[e.Subject] = x.busy[e.Subject] || e.ID != x.caller
+				continue
+			}
+			if erasure.Reasons = append(erasure.Reasons, e.ID); !e.Erased {
+				erasure.Payloads = append(erasure.Payloads, e.ID)
+			}
+		}
+		return r.Erase(ctx, erasure)
+	})
+	if err == nil {
+		x.result.Events += len(erasure.Payloads)
+	}
+	return err
+}
+
+// causes erases the events that made a subject's records, which may have other subjects.
+func (x *eraser) causes(ctx context.Context, events []store.ID) error {
+	if x.whose.AllSubjects {
+		return nil
+	}
+	return x.events(ctx, slices.DeleteFunc(events, store.ID.IsZero))
+}
+
+func (x *eraser) findUnreported(ctx context.Context) error {
+	tallies, err := read(ctx, x.db, store.Reader.Count, store.CountQuery{Environment: x.cfg.Environment, Tenants: []string{x.whose.Tenant}})
+	x.unreported = map[string]time.Time{}
+	for _, t := range tallies {
+		_, role, destination := queues.Parse(t.Queue)
+		if oldest, ok := x.unreported[destination]; role == queues.Outcome && (!ok || t.Oldest.Before(oldest)) {
+			x.unreported[destination] = t.Oldest
+		}
+	}
+	return err
+}
+
+// needs says what may still need an operation's parameters, if anything.
+func (x *eraser) needs(op *store.Operation) string {
+	oldest, waiting := x.unreported[op.Destination]
+	switch {
+	case op.Job != nil:
+		return "the operation is " + string(op.State())
+	case waiting && !op.Erased && (op.SettledAt.IsZero() || op.SettledAt.After(oldest.Add(-time.Minute))):
+		return "the operation's outcome may not have been reported yet"
+	}
+	return ""
+}
+
+func (x *eraser) operations(ctx context.Context, q store.OperationQuery) error {
+	q.Bare = true
+	cursor := func(op *store.Operation) store.Cursor { return store.Cursor{At: op.CreatedAt, ID: op.ID} }
+	return forEach(pages(ctx, x.db, store.Reader.Operations, &q, &q.Filter, cursor), func(page []store.Operation) error {
+		var ids, causes []store.ID
+		for i := range page {
+			ids, causes = append(ids, page[i].ID), append(causes, page[i].Event)
+		}
+		var erasure store.Erasure
+		err := x.db.Write(ctx, func(ctx context.Context, r store.Records) error {
+			ops, err := r.Operations(ctx, store.OperationQuery{IDs: ids, Load: store.Load{Lock: true}})
+			if err != nil {
+				return err
+			}
+			for _, op := range ops {
+				if why := x.needs(&op); why != "" {
+					x.leave(op.ID, why)
+				} else if erasure.Reasons = append(erasure.Reasons, op.ID); !op.Erased {
+					erasure.Params = append(erasure.Params, op.ID)
+				}
+			}
+			return r.Erase(ctx, erasure)
+		})
+		if err != nil {
+			return err
+		}
+		x.result.Operations += len(erasure.Params)
+		return x.causes(ctx, causes)
+	})
+}
+
+func (x *eraser) effects(ctx context.Context, q store.EffectQuery) error {
+	q.Limit = listPage // each page of a tenant's reads the whole table
+	cursor := func(e *store.Effect) store.Cursor { return store.Cursor{At: e.At, ID: e.ID} }
+	return forEach(pages(ctx, x.db, store.Reader.Effects, &q, &q.Filter, cursor), func(page []store.Effect) error {
+		var results, causes []store.ID
+		for _, e := range page {
+			switch causes = append(causes, e.Event); {
+			case string(e.Result) == "null":
+			case x.busy[e.Subject] || x.busy[x.whose.Subject] && !x.whose.AllSubjects:
+				x.leave(e.ID, "an unfinished event of the subject may need the effect's result")
+			default:
+				results = append(results, e.ID)
+			}
+		}
+		if err := x.db.Write(ctx, func(ctx context.Context, r store.Records) error { return r.Erase(ctx, store.Erasure{Results: results}) }); err != nil {
+			return err
+		}
+		x.result.Effects += len(results)
+		return x.causes(ctx, causes)
+	})
+}

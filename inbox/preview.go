@@ -1,0 +1,271 @@
+package inbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tillhook/tillhook"
+	"github.com/tillhook/tillhook/internal/claim"
+	"github.com/tillhook/tillhook/store"
+)
+
+const (
+	maxPreviewed = 1000
+	// previewFor is how long a preview's transaction takes more events. It holds
+	// the locks of live orders meanwhile and, on SQLite, the only writer.
+	previewFor = 250 * time.Millisecond
+	// previewRun is the most events of a subject that share one.
+	previewRun = 16
+)
+
+// Preview is what a replay would do.
+type Preview struct {
+	// Events are in the order that they were received.
+	Events []Previewed `json:"events"`
+	// Next is set if the limit was reached with events left. See [Selection.After].
+	Next store.Cursor `json:"next,omitzero"`
+}
+
+// Previewed is what a replay would do with one event.
+type Previewed struct {
+	ID       store.ID       `json:"id"`
+	Scope    tillhook.Scope `json:"scope"`
+	Subject  string         `json:"subject"`
+	Provider string         `json:"provider"`
+	Type     string         `json:"type"`
+
+	// NotRun says why its handler was not run, if it was not. The rest is then empty.
+	NotRun string `json:"not_run,omitempty"`
+	// State is where one attempt would leave it, and Outcome is set if that is completed.
+	State   store.State `json:"state,omitempty"`
+	Outcome Outcome     `json:"outcome,omitempty"`
+	Reason  string      `json:"reason,omitempty"`
+	// Effects and Operations would be new. Repeats are those that it would find done or owed already.
+	Effects    []store.Effect    `json:"effects,omitempty"`
+	Operations []store.Operation `json:"operations,omitempty"`
+	Repeats    []store.Link      `json:"repeats,omitempty"`
+	// Apart means that it did not see the writes of its subject's earlier events in
+	// this preview, because they were too many or too slow for one transaction.
+	Apart bool `json:"apart,omitempty"`
+}
+
+// Preview runs the handlers of the events that [Inbox.Replay] would queue, up to
+// a thousand, in transactions that are rolled back. A subject's events run in the
+// order that they were received, and see each other's writes.
+//
+// The load step of [Fetch] runs for real. A handler from [HTTP] is never run, as
+// its work could not be undone.
+func (in *Inbox) Preview(ctx context.Context, s Selection) (Preview, error) {
+	if err := s.validate(); err != nil {
+		return Preview{}, err
+	}
+	s.Limit = min(s.Limit, maxPreviewed)
+	var trials []*trial
+	next, err := in.take(ctx, s, replayPage, func(listed []store.Event) (taken int, err error) {
+		err = in.readmitAll(ctx, s, listed, func(c *candidate) error {
+			if c.skip == "" {
+				taken++
+			} else if len(trials) >= 2*maxPreviewed {
+				return nil // skips spend none of the limit, so they need their own
+			}
+			made, err := in.newTrials(ctx, c)
+			trials = append(trials, made...)
+			return err
+		})
+		return taken, err
+	})
+	if err == nil {
+		err = in.rehearse(ctx, trials)
+	}
+	if err != nil {
+		return Preview{}, fmt.Errorf("inbox: preview: %w", err)
+	}
+	preview := Preview{Events: make([]Previewed, len(trials)), Next: next}
+	for i, t := range trials {
+		preview.Events[i] = t.Previewed
+	}
+	return preview, nil
+}
+
+// A trial is an event on its way through a preview.
+type trial struct {
+	Previewed
+	// event has no payload yet, unless it comes from a malformed delivery.
+	event   store.Event
+	attempt int
+	handler Handler
+	step    apply
+}
+
+func (in *Inbox) newTrials(ctx context.Context, c *candidate) ([]*trial, error) {
+	switch {
+	case c.skip != "":
+		return []*trial{in.newTrial(c.seen, 0, c.skip)}, nil
+	case c.reparsed == nil:
+		return []*trial{in.newTrial(&c.admitted, c.attempts, "")}, nil
+	}
+	var trials []*trial
+	for _, a := range c.reparsed.arrivals {
+		stored, err := read(ctx, in.db, store.Reader.Events, store.EventQuery{IDs: []store.ID{a.event.ID}, Load: store.Load{Bare: true}})
+		if err != nil {
+			return nil, err
+		}
+		notRun := a.reason
+		if len(stored) > 0 && !readmissible(&stored[0]) {
+			notRun = "it is stored already"
+		} else if a.held && notRun == "" {
+			notRun = unknownRepresentation(&a.event)
+		}
+		trials = append(trials, in.newTrial(&a.event, 0, notRun))
+	}
+	return trials, nil
+}
+
+func (in *Inbox) newTrial(e *store.Event, attempts int, notRun string) *trial {
+	t := &trial{event: *e, attempt: attempts + 1}
+	t.Previewed = Previewed{ID: e.ID, Scope: e.Scope, Subject: e.Subject, Provider: e.Provider, Type: e.Type, NotRun: notRun}
+	if _, t.handler, _ = in.router.match(kind(e.Provider, e.Type)); notRun == "" && t.handler.outside {
+		t.NotRun = "its handler works outside the transaction; a replay would run it"
+	}
+	return t
+}
+
+// rehearse runs the trials, a subject at a time.
+func (in *Inbox) rehearse(ctx context.Context, trials []*trial) error {
+	runner := claim.NewRunner(ctx, in.db, in.timing, in.cfg.Logger)
+	left := slices.DeleteFunc(slices.Clone(trials), func(t *trial) bool { return t.NotRun != "" })
+	for len(left) > 0 {
+		first := left[0]
+		var subject []*trial
+		left = slices.DeleteFunc(left, func(t *trial) bool {
+			same := t == first || t.Subject != "" && t.Subject == first.Subject && t.Scope == first.Scope
+			if same {
+				subject = append(subject, t)
+			}
+			return same
+		})
+		apart := false
+		for run := range slices.Chunk(subject, previewRun) {
+			loaded, err := in.loadTrials(ctx, run)
+			for ; err == nil && len(loaded) > 0; apart = true {
+				loaded, err = in.runTrials(ctx, runner, loaded, apart)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return ctx.Err()
+}
+
+// loadTrials runs the load steps, and returns the trials that get further.
+func (in *Inbox) loadTrials(ctx context.Context, trials []*trial) (loaded []*trial, err error) {
+	for _, t := range trials {
+		e := t.event
+		if e.Envelope == nil {
+			err := in.db.Read(ctx, func(ctx context.Context, r store.Reader) error {
+				stored, err := loadEvent(ctx, r, e.ID, store.Load{Payload: true, Bare: true})
+				if err == nil {
+					e.Payload, e.Envelope, e.Erased = stored.Payload, stored.Envelope, stored.Erased
+				}
+				return err
+			})
+			if err != nil {
+				return nil, err
+			}
+		}
+		if t.step, err = in.prepareStep(ctx, t.handler, &e, t.attempt); err != nil {
+			t.Previewed = in.failed(t.Previewed, err)
+		} else {
+			loaded = append(loaded, t)
+		}
+	}
+	return loaded, nil
+}
+
+var errPreviewed = errors.New("inbox: a preview is always rolled back")
+
+// runTrials runs as many trials as fit in one transaction, and returns the rest.
+func (in *Inbox) runTrials(ctx context.Context, runner *claim.Runner, trials []*trial, apart bool) (rest []*trial, err error) {
+	// A handler that is cut off may go on running, so it shares nothing but these.
+	own := make([]trial, len(trials))
+	for i, t := range trials {
+		own[i] = *t
+	}
+	started, results := make(chan struct{}, len(own)), make(chan Previewed, len(own))
+
+	err = runner.Work(ctx, store.WorkOptions{LockTimeout: previewFor}, slowAdvice, func(ctx context.Context, tx store.Tx) error {
+		began := time.Now()
+		for i := range own {
+			started <- struct{}{}
+			result := in.runTrial(ctx, tx, &own[i])
+			if ctx.Err() != nil {
+				break
+			}
+			if results <- result; time.Since(began) > previewFor || broken(ctx, tx) != nil {
+				break
+			}
+		}
+		return errPreviewed
+	})
+	done, begun := len(results), len(started)
+	if ctx.Err() != nil || begun == 0 {
+		return nil, err
+	}
+	for i, t := range trials[:begun] {
+		if i < done {
+			t.Previewed = <-results
+		} else {
+			t.Previewed = in.failed(t.Previewed, err)
+		}
+		t.Apart, t.step = apart, nil
+	}
+	return trials[begun:], nil
+}
+
+func (in *Inbox) runTrial(ctx context.Context, tx store.Tx, t *trial) Previewed {
+	p := t.Previewed
+	err := tx.InTx(ctx, func(ctx context.Context, tx store.Tx) error {
+		decision, links, err := runStep(ctx, tx, &t.event, t.step)
+		if err != nil {
+			return err
+		}
+		p.State, p.Outcome, p.Reason = store.Completed, decision.Outcome(), decision.reason
+		effects, operations := made(links)
+		p.Repeats = slices.DeleteFunc(links, func(l store.Link) bool { return !l.Existed })
+		if p.Effects, err = tx.Records().Effects(ctx, store.EffectQuery{IDs: effects}); err != nil {
+			return err
+		}
+		p.Operations, err = tx.Records().Operations(ctx, store.OperationQuery{IDs: operations, Load: store.Load{Bare: true}})
+		return err
+	})
+	if err != nil {
+		return in.failed(t.Previewed, err)
+	}
+	return p
+}
+
+// failed returns p as an attempt that ends with err would leave it.
+func (in *Inbox) failed(p Previewed, err error) Previewed {
+	job := in.cfg.after(store.Job{}, err, in.db.Now())
+	p.State, p.Reason = job.State, job.Reason
+	return p
+}
+
+// made returns the effects and operations that links says were new. Neither is nil.
+func made(links []store.Link) (effects, operations []store.ID) {
+	effects, operations = []store.ID{}, []store.ID{}
+	for _, l := range links {
+		switch {
+		case l.Existed:
+		case l.Effect.IsZero():
+			operations = append(operations, l.Operation)
+		default:
+			effects = append(effects, l.Effect)
+		}
+	}
+	return effects, operations
+}

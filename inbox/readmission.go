@@ -1,0 +1,132 @@
+package inbox
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/tillhook/tillhook/internal/claim"
+	"github.com/tillhook/tillhook/store"
+	"github.com/tillhook/tillhook/verify"
+)
+
+// payloadPage is how many payloads, of up to 8 MiB each, are in hand at once.
+const payloadPage = 8
+
+// A candidate is a selected event that has been through admission again.
+type candidate struct {
+	// seen is the event as it was listed.
+	seen *store.Event
+	// skip says why it is not to be worked, if it is not.
+	skip string
+	// admitted has the tenant and subject to work it under, and no payload.
+	admitted store.Event
+	size     int
+	// attempts is how many it has had.
+	attempts int
+	// reparsed is what a malformed delivery is now understood to hold.
+	reparsed *delivery
+}
+
+// readmitAll repeats admission, and writes nothing. It runs the host's code, so
+// it holds no transaction. each gets a candidate while its payload is in hand.
+func (in *Inbox) readmitAll(ctx context.Context, s Selection, listed []store.Event, each func(*candidate) error) error {
+	decisions, err := read(ctx, in.db, store.Reader.Log, store.LogQuery{Refs: eventIDs(listed), Kind: store.DecisionEntry})
+	if err != nil {
+		return err
+	}
+	attempts, tookEffect := map[store.ID]int{}, map[store.ID]bool{}
+	for _, d := range decisions {
+		attempts[d.Ref] = max(attempts[d.Ref], d.Detail.Attempt)
+		tookEffect[d.Ref] = tookEffect[d.Ref] || d.Outcome == string(OutcomeApplied) || len(d.Detail.Links) > 0
+	}
+
+	for piece := range slices.Chunk(listed, payloadPage) {
+		loaded, err := read(ctx, in.db, store.Reader.Events, store.EventQuery{IDs: eventIDs(piece), Load: store.Load{Payload: true, Bare: true}})
+		if err != nil {
+			return err
+		}
+		for i := range piece {
+			e := &piece[i]
+			c := &candidate{seen: e, skip: s.passOver(e), attempts: attempts[e.ID]}
+			if e.Job != nil {
+				c.attempts = e.Job.Attempts
+			}
+			if at := slices.IndexFunc(loaded, func(l store.Event) bool { return l.ID == e.ID }); at < 0 {
+				c.skip = skipChanged
+			} else if c.skip == "" {
+				if err := claim.Catch(func() error { return in.readmitOne(ctx, c, &loaded[at]) }); err != nil {
+					return fmt.Errorf("event %s: %w", e.ID, err)
+				}
+			}
+			if tookEffect[e.ID] {
+				// Its effect keys were made of these. Under others it would take effect again.
+				c.admitted.Scope, c.admitted.Subject = e.Scope, e.Subject
+			}
+			if err := each(c); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+const skipChanged = "it changed while the replay ran"
+
+func (in *Inbox) readmitOne(ctx context.Context, c *candidate, e *store.Event) error {
+	in.mu.Lock()
+	rc := in.receivers[e.Source]
+	in.mu.Unlock()
+	around, damaged := open(e)
+	switch {
+	case damaged != nil:
+		c.skip = damaged.Error()
+	case rc == nil || rc.Provider() != e.Provider:
+		c.skip = fmt.Sprintf("this inbox has no %s receiver whose Source.Name is %q", e.Provider, e.Source)
+	case e.Disposition == store.Malformed:
+		return rc.reparse(ctx, c, e, around)
+	default:
+		return rc.admitAgain(ctx, c, e, around)
+	}
+	return nil
+}
+
+func (rc *Receiver) admitAgain(ctx context.Context, c *candidate, e *store.Event, around envelope) error {
+	a := &arrival{event: *e}
+	a.event.Scope.Tenant, a.event.Payload, a.event.Envelope = rc.tenant(around.Account), nil, nil
+	if err := rc.admit(ctx, around.verified(e), a); err != nil {
+		return err
+	}
+	c.admitted, c.size = a.event, len(e.Payload)+len(e.Envelope)
+	switch err := checkSubject(a.event.Subject); {
+	case err != nil:
+		c.skip = err.Error()
+	case a.event.Disposition != store.Accepted:
+		c.skip = a.reason
+	case a.held:
+		c.skip = unknownRepresentation(e)
+	}
+	return nil
+}
+
+// reparse reads a malformed delivery with today's verifier.
+func (rc *Receiver) reparse(ctx context.Context, c *candidate, e *store.Event, around envelope) error {
+	parser, ok := rc.source.Verifier.(verify.Parser)
+	if !ok {
+		c.skip = "it is malformed, and its verifier is no verify.Parser"
+		return nil
+	}
+	req := around.request(e)
+	res := parser.Parse(req)
+	res.Account, res.DeliveryID = around.Account, e.DeliveryID
+	d, err := rc.prepare(ctx, req, res, store.Event{Origin: e.Origin, ReceivedAt: e.ReceivedAt, ValidatedAt: e.ValidatedAt})
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(d.arrivals, func(a *arrival) bool { return a.event.Disposition != store.Malformed }) {
+		c.reparsed = d
+	} else {
+		c.skip = "it is still malformed: " + d.arrivals[0].reason
+	}
+	return nil
+}

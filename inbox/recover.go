@@ -1,0 +1,98 @@
+package inbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/tillhook/tillhook"
+	"github.com/tillhook/tillhook/store"
+	"github.com/tillhook/tillhook/verify"
+)
+
+// recoverPage is how many recovered events share a transaction.
+const recoverPage = 128
+
+// Recovered is what became of an event that was given to [Receiver.Recover].
+type Recovered struct {
+	ID      store.ID       `json:"id"`
+	Scope   tillhook.Scope `json:"scope"`
+	Subject string         `json:"subject"`
+	// Disposition is [store.Accepted] if the inbox lacked the event, and will now work it.
+	Disposition store.Disposition `json:"disposition"`
+}
+
+// Recover stores events that were obtained from the provider's API, through the
+// same admission as this receiver's webhooks. A webhook for one of them that
+// comes later is an ordinary duplicate. Nothing is verified, so never give it
+// what a stranger sent.
+//
+// req holds the headers that a webhook would have had, and may be nil. Each
+// event carries its Payload. There is one result for each event, in order. After
+// an error some may have been stored, and it is safe to give them all again.
+//
+// If the verifier has a method PerMerchant() bool that returns true, each event's
+// account counts as proved, as it would have been by that merchant's secret.
+func (rc *Receiver) Recover(ctx context.Context, req *verify.Request, events ...verify.Event) ([]Recovered, error) {
+	if req == nil {
+		req = &verify.Request{Method: http.MethodPost}
+	}
+	now := rc.in.db.Now()
+	first := store.Event{Origin: store.ByReconciliation, ReceivedAt: now, ValidatedAt: now}
+	recovered := make([]Recovered, 0, len(events))
+	for page := range slices.Chunk(events, recoverPage) {
+		deliveries := make([]*delivery, len(page))
+		for i, ev := range page {
+			if ev.Payload == nil && req.Body == nil {
+				return nil, errors.New("inbox: recover: an event has no Payload; set it to the body that its webhook would have had")
+			}
+			var err error
+			if deliveries[i], err = rc.prepare(ctx, req, verify.Result{Events: []verify.Event{ev}, Account: rc.proven(ev)}, first); err != nil {
+				return nil, err
+			}
+		}
+		if err := rc.in.db.Write(ctx, func(ctx context.Context, r store.Records) error { return rc.in.store(ctx, r, deliveries) }); err != nil {
+			return nil, fmt.Errorf("inbox: recover: %w", err)
+		}
+		for _, d := range deliveries {
+			a := d.arrivals[0]
+			recovered = append(recovered, Recovered{ID: a.event.ID, Scope: a.event.Scope, Subject: a.event.Subject, Disposition: a.disposition})
+		}
+	}
+	return recovered, nil
+}
+
+// proven returns the account that the secret of an event's webhook would have
+// proved. It may pick the tenant, and so the effect keys.
+func (rc *Receiver) proven(ev verify.Event) string {
+	if v, ok := rc.source.Verifier.(interface{ PerMerchant() bool }); ok && v.PerMerchant() {
+		return ev.Account
+	}
+	return ""
+}
+
+// Identify returns the id under which this receiver stores an event. It is zero
+// for an event without an ID, each arrival of which is a new event.
+func (rc *Receiver) Identify(ev verify.Event) store.ID {
+	if ev.ID == "" {
+		return store.ID{}
+	}
+	return rc.identity(rc.complete(ev, ""))
+}
+
+// Provider returns the name of the receiver's provider.
+func (rc *Receiver) Provider() string { return rc.source.Verifier.Provider() }
+
+// Name returns the name of the receiver's source.
+func (rc *Receiver) Name() string { return rc.source.Name }
+
+// Inbox returns the inbox that made the receiver.
+func (rc *Receiver) Inbox() *Inbox { return rc.in }
+
+// Routed reports whether a route matches this type of the provider's events.
+func (rc *Receiver) Routed(eventType string) bool {
+	_, _, ok := rc.in.router.match(kind(rc.Provider(), eventType))
+	return ok
+}

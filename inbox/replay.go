@@ -1,0 +1,241 @@
+package inbox
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+
+	"github.com/tillhook/tillhook"
+	"github.com/tillhook/tillhook/internal/audit"
+	"github.com/tillhook/tillhook/internal/queues"
+	"github.com/tillhook/tillhook/store"
+)
+
+const (
+	// replayPage is how many events one transaction of a replay queues.
+	replayPage = 256
+	// maxListed bounds the records that a result names.
+	maxListed = 100
+)
+
+// Replayed is what a replay queued. Workers do the rest: see [Inbox.Progress].
+type Replayed struct {
+	// ID is the Ref of the replay's audit entry, and the Token of the line that it left in each event's log.
+	ID      store.ID `json:"id"`
+	Queued  int      `json:"queued"`
+	Skipped int      `json:"skipped"`
+	// Skips says why, for the first hundred.
+	Skips []Skip `json:"skips,omitempty"`
+	// Next is set if the limit was reached with events left. See [Selection.After].
+	Next store.Cursor `json:"next,omitzero"`
+}
+
+// Skip is a record that an action left as it was.
+type Skip struct {
+	ID     store.ID `json:"id"`
+	Reason string   `json:"reason"`
+}
+
+// Replay queues events to be worked again, with a fresh allowance of attempts.
+// They keep their identities, and take turns with live events.
+//
+// Each goes through the admission of its source as that is configured now, so
+// this inbox needs a receiver of the same [Source.Name]. Those that it does not
+// admit are skipped, as are running and erased ones. An event that has taken
+// effect keeps its tenant and subject. A malformed delivery is parsed again and,
+// if it is now understood, gives way to the events that it holds.
+//
+// After an error, the result says what had been queued by then.
+func (in *Inbox) Replay(ctx context.Context, actor tillhook.Actor, s Selection) (Replayed, error) {
+	if err := actor.Validate(); err != nil {
+		return Replayed{}, err
+	}
+	if err := s.validate(); err != nil {
+		return Replayed{}, err
+	}
+	p := &replay{Inbox: in, actor: actor, selection: s, result: Replayed{ID: store.NewID("replay", rand.Text())}}
+	var err error
+	p.result.Next, err = in.take(ctx, s, replayPage, func(listed []store.Event) (int, error) {
+		before := p.result.Queued
+		err := p.run(ctx, listed)
+		return p.result.Queued - before, err
+	})
+
+	action := audit.Action{Actor: actor, Name: "replay", Scope: in.scope(""), Ref: p.result.ID, Target: s.String()}
+	if len(s.Tenants) == 1 {
+		action.Scope.Tenant = s.Tenants[0]
+	}
+	action.Note = fmt.Sprintf("queued %d, skipped %d", p.result.Queued, p.result.Skipped)
+	if err != nil {
+		return p.result, audit.Fail(ctx, in.db, action, fmt.Errorf("inbox: replay: %s, then: %w", action.Note, err))
+	}
+	return p.result, audit.Do(ctx, in.db, action, func(context.Context, store.Records, *audit.Action) error { return nil })
+}
+
+type replay struct {
+	*Inbox
+	actor     tillhook.Actor
+	selection Selection
+	result    Replayed
+}
+
+func (p *replay) run(ctx context.Context, listed []store.Event) error {
+	if saw := p.selection.Revision; saw != 0 && revision(&listed[0]) != saw {
+		return store.ErrFenced
+	}
+	var ready []*candidate
+	err := p.readmitAll(ctx, p.selection, listed, func(c *candidate) error {
+		switch {
+		case c.skip != "":
+			p.skip(c.seen.ID, c.skip)
+		case c.reparsed != nil: // at once, as it holds a payload
+			return p.commit(ctx, []*candidate{c}, p.replace)
+		default:
+			ready = append(ready, c)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return p.commit(ctx, ready, p.queue)
+}
+
+func (p *replay) skip(id store.ID, reason string) {
+	if p.result.Skipped++; len(p.result.Skips) < maxListed {
+		p.result.Skips = append(p.result.Skips, Skip{ID: id, Reason: reason})
+	}
+}
+
+// commit writes the candidates that are still as they were listed.
+func (p *replay) commit(ctx context.Context, candidates []*candidate, write func(context.Context, store.Records, []*candidate) error) error {
+	ids := make([]store.ID, len(candidates))
+	for i, c := range candidates {
+		ids[i] = c.seen.ID
+	}
+	var same []*candidate
+	err := p.withLocked(ctx, ids, func(ctx context.Context, r store.Records, events []store.Event) error {
+		current := make(map[store.ID]*store.Event, len(events))
+		for i := range events {
+			current[events[i].ID] = &events[i]
+		}
+		same = slices.DeleteFunc(slices.Clone(candidates), func(c *candidate) bool {
+			e := current[c.seen.ID]
+			return e == nil || e.Erased || e.Exclusion != c.seen.Exclusion || revision(e) != revision(c.seen)
+		})
+		if len(same) == 0 && p.selection.Revision != 0 {
+			return store.ErrFenced
+		}
+		return write(ctx, r, same)
+	})
+	if err != nil {
+		return err
+	}
+	p.result.Queued += len(same)
+	for _, c := range candidates {
+		if !slices.Contains(same, c) {
+			p.skip(c.seen.ID, skipChanged)
+		}
+	}
+	return nil
+}
+
+// queue gives each event a new job, since a job's queue, tenant and lane never change.
+func (p *replay) queue(ctx context.Context, r store.Records, candidates []*candidate) error {
+	var ended []store.Change
+	var jobs []store.Job
+	var lines []store.Entry
+	for _, c := range candidates {
+		e := &c.admitted
+		if c.seen.Job != nil {
+			ended = append(ended, end(*c.seen.Job, r.Now()))
+		}
+		if e.Scope != c.seen.Scope || e.Subject != c.seen.Subject || c.seen.Exclusion != "" {
+			if err := r.Readmit(ctx, e); err != nil {
+				return err
+			}
+		}
+		job := p.newJob(e, queues.Replay, false, r.Now())
+		job.Size, job.Attempts = c.size, c.attempts
+		jobs, lines = append(jobs, job), append(lines, p.line(r, e, store.Queued))
+	}
+	if err := r.Update(ctx, ended...); err != nil {
+		return err
+	}
+	if err := r.Schedule(ctx, jobs...); err != nil {
+		return err
+	}
+	return r.Append(ctx, lines...)
+}
+
+// replace closes malformed deliveries, and stores the events that they turned out to hold.
+func (p *replay) replace(ctx context.Context, r store.Records, candidates []*candidate) error {
+	for _, c := range candidates {
+		if err := dismiss(ctx, r, c.seen); err != nil {
+			return err
+		}
+		closed := p.line(r, c.seen, store.Ignored)
+		closed.Token, closed.Reason = "", "parsed again by a replay: "+p.actor.Reason
+		lines := []store.Entry{closed}
+		for _, a := range c.reparsed.arrivals {
+			a.replayed = true
+		}
+		if err := p.store(ctx, r, []*delivery{c.reparsed}); err != nil {
+			return err
+		}
+		for _, a := range c.reparsed.arrivals {
+			if a.disposition == store.Accepted {
+				lines = append(lines, p.line(r, &a.event, store.Queued))
+			}
+		}
+		if err := r.Append(ctx, lines...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *replay) line(r store.Reader, e *store.Event, state store.State) store.Entry {
+	return store.Entry{
+		Ref: e.ID, Kind: store.AttemptEntry, Scope: e.Scope, At: r.Now(), Outcome: string(state), Reason: "replayed: " + p.actor.Reason,
+		Token: p.result.ID.String(), Detail: store.Detail{Operator: p.actor.Operator, Action: "replay", Release: p.cfg.Release},
+	}
+}
+
+// Progress is where the events of a replay stand now.
+type Progress struct {
+	// Total counts them, and Left those that workers have yet to finish or give up on.
+	Total  int                 `json:"total"`
+	Left   int                 `json:"left"`
+	States map[store.State]int `json:"states"`
+}
+
+// Progress counts the events that a replay queued, in any process, by their
+// state. It reads them all.
+func (in *Inbox) Progress(ctx context.Context, replayID store.ID) (Progress, error) {
+	progress := Progress{States: map[store.State]int{}}
+	q := store.LogQuery{Filter: store.Filter{Environment: in.cfg.Environment, Limit: listPage}, Kind: store.AttemptEntry, Token: replayID.String()}
+	cursor := func(e *store.Entry) store.Cursor { return store.Cursor{At: e.At, Seq: e.Seq} }
+	for lines, err := range pages(ctx, in.db, store.Reader.Log, &q, &q.Filter, cursor) {
+		var events []store.Event
+		if err == nil {
+			ids := make([]store.ID, len(lines))
+			for i := range lines {
+				ids[i] = lines[i].Ref
+			}
+			events, err = read(ctx, in.db, store.Reader.Events, store.EventQuery{IDs: ids})
+		}
+		if err != nil {
+			return Progress{}, fmt.Errorf("inbox: progress: %w", err)
+		}
+		for i := range events {
+			state := events[i].State()
+			progress.Total++
+			if progress.States[state]++; !state.Finished() && !state.Stopped() {
+				progress.Left++
+			}
+		}
+	}
+	return progress, nil
+}
