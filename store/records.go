@@ -20,6 +20,8 @@ type Reader interface {
 	Log(ctx context.Context, q LogQuery) ([]Entry, error)
 	Documents(ctx context.Context, q DocumentQuery) ([]Document, error)
 
+	// Jobs returns those of the jobs that are on the schedule.
+	Jobs(ctx context.Context, ids []ID) (map[ID]*Job, error)
 	// Count tallies the schedule by queue and state.
 	Count(ctx context.Context, q CountQuery) ([]Tally, error)
 }
@@ -56,7 +58,7 @@ type Records interface {
 	// Claim finds jobs to lease. It belongs in [Store.Write].
 	Claim(ctx context.Context, c Claim) (Claimed, error)
 	// Update applies every change, or fails the transaction with [ErrFenced].
-	// Unless a change leaves its job leased, the lane's next job is opened.
+	// A job that finishes opens the next of its ordered lane.
 	Update(ctx context.Context, changes ...Change) error
 	// Renew extends the leases that are still held under these jobs' revisions.
 	Renew(ctx context.Context, until time.Time, jobs ...Job) error
@@ -117,6 +119,8 @@ type Load struct {
 	Payload bool
 	// Bare leaves out the job and the receipt, without which State is meaningless.
 	Bare bool
+	// Restores adds [Operation.Restores], without a round trip of its own.
+	Restores bool
 	// Lock holds the records and their jobs until the transaction ends. It needs ids.
 	Lock bool
 }
@@ -157,6 +161,8 @@ type OperationQuery struct {
 	States      []State
 	Destination string
 	Subject     string
+	// Heading, unless zero, selects the operation that is first in that [Job.Lane].
+	Heading int64
 	// Unerased leaves out, without reading them, those whose parameters are gone.
 	Unerased bool
 }
@@ -169,6 +175,8 @@ type LogQuery struct {
 	Refs  []ID
 	Kind  EntryKind
 	Token string
+	// Paged makes a query by up to 2,000 refs heed Newest and Limit too.
+	Paged bool
 }
 
 // DocumentQuery selects documents of one kind.

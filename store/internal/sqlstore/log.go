@@ -11,15 +11,22 @@ import (
 
 var insertEntry = &deferred{phase: writeLog, Statement: Statement{Plan: Fixed, SQL: `
 	INSERT INTO tillhook_log (ref, kind, environment, tenant, at, outcome, reason, token, detail)
-	SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9 {from rows}`}}
+	{values}`}}
+
+// auditToken lets the index of tokens list the audit entries, which have none of their own.
+const auditToken = "\x01audit"
 
 func (r records) Append(ctx context.Context, entries ...store.Entry) error {
 	writes := make([]write, len(entries))
 	for i := range entries {
 		e := &entries[i]
+		token := text.Clip(e.Token, text.MaxKey)
+		if e.Kind == store.AuditEntry {
+			token = auditToken
+		}
 		writes[i] = write{insertEntry, Row{
 			e.Ref, string(e.Kind), string(e.Scope.Environment), e.Scope.Tenant, toMicros(e.At),
-			e.Outcome, text.Clip(e.Reason, text.MaxReason), text.Clip(e.Token, text.MaxKey), toJSON(&e.Detail),
+			e.Outcome, text.Clip(e.Reason, text.MaxReason), token, toJSON(&e.Detail),
 		}}
 	}
 	return r.later(ctx, writes...)
@@ -33,10 +40,9 @@ type entryRow struct {
 
 func (r records) Log(ctx context.Context, f store.LogQuery) ([]store.Entry, error) {
 	q := newQuery("ref", f.Refs)
-	if f.Kind == store.AuditEntry {
-		q.where("kind = 'audit'") // spelled out, for the partial index
-	} else {
-		q.equal("kind", string(f.Kind))
+	q.equal("kind", string(f.Kind))
+	if f.Kind == store.AuditEntry && f.Refs == nil {
+		q.equal("token", auditToken)
 	}
 	q.equal("token", f.Token)
 
@@ -47,7 +53,9 @@ func (r records) Log(ctx context.Context, f store.LogQuery) ([]store.Entry, erro
 	}
 	entries := make([]store.Entry, len(rows))
 	for i, row := range rows {
-		row.At = row.Time.time()
+		if row.At = row.Time.time(); row.Kind == store.AuditEntry {
+			row.Token = ""
+		}
 		if err := fromJSON(row.JSON, &row.Detail); err != nil {
 			return nil, err
 		}

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"slices"
 
 	"github.com/tillhook/tillhook/store"
@@ -10,10 +11,10 @@ import (
 const insertOperationSQL = `
 	INSERT INTO tillhook_operations (id, environment, tenant, destination, key, subject, subject_hash, group_name,
 		event, effect, replaces, created_at, trace, digest, params)
-	SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15 {from rows}`
+	{values}`
 
 var (
-	insertOperation = &Statement{Plan: Fixed, SQL: insertOperationSQL + ` WHERE true ON CONFLICT DO NOTHING RETURNING 1`}
+	insertOperation = &Statement{Plan: Fixed, SQL: insertOperationSQL + ` ON CONFLICT DO NOTHING`}
 	assumeOperation = &deferred{phase: writeFacts, Statement: Statement{Plan: Fixed, SQL: insertOperationSQL}}
 )
 
@@ -25,8 +26,8 @@ func (r records) AddOperation(ctx context.Context, o *store.Operation) (*store.O
 	if r.opts.Optimistic && !o.Effect.IsZero() {
 		return nil, r.later(ctx, write{assumeOperation, row})
 	}
-	var added int
-	if err := r.send(ctx, Step{Statement: insertOperation, Rows: []Row{row}, Scan: scanOne(&added)}); err != nil || added == 1 {
+	added := false
+	if err := r.send(ctx, Step{Statement: insertOperation, Rows: []Row{row}, Added: func(store.ID) { added = true }}); err != nil || added {
 		return nil, err
 	}
 	holders, err := r.Operations(ctx, store.OperationQuery{IDs: []store.ID{o.ID}, Load: store.Load{Bare: true}})
@@ -40,10 +41,21 @@ func (r records) SetAbandoned(ctx context.Context, operation store.ID, abandoned
 	return r.later(ctx, write{setAbandoned, Row{operation, abandoned}})
 }
 
-type operationRow struct {
-	store.Operation
-	Created micros `db:"created_at"`
-	Value   []byte `db:"value"`
+const operationColumns = `id, environment, tenant, destination, key, subject, group_name, digest, erased,
+	event, effect, replaces, created_at, trace, abandoned`
+
+func scanOperation(rows *sql.Rows, o *store.Operation, params bool) error {
+	var created int64
+	dest := []any{
+		&o.ID, (*string)(&o.Scope.Environment), &o.Scope.Tenant, &o.Destination, &o.Key, &o.Subject, &o.Group, &o.Digest, &o.Erased,
+		&o.Event, &o.Effect, &o.Replaces, &created, &o.Trace, &o.Abandoned, (*[]byte)(&o.Params),
+	}
+	if !params {
+		dest = dest[:len(dest)-1]
+	}
+	err := rows.Scan(dest...)
+	o.CreatedAt = micros(created).time()
+	return err
 }
 
 var finishedOperations = map[store.State]string{store.Settled: "NOT abandoned", store.Abandoned: "abandoned"}
@@ -53,26 +65,27 @@ func (r records) Operations(ctx context.Context, f store.OperationQuery) ([]stor
 	q.inState("tillhook_operations", f.States, finishedOperations)
 	q.equal("destination", f.Destination)
 	q.hashed("subject", f.Subject)
+	if f.Heading != 0 {
+		q.where("id = (SELECT id FROM tillhook_jobs WHERE lane = ? AND ordered ORDER BY seq LIMIT 1)", f.Heading)
+	}
 	if f.Unerased {
-		q.where("NOT erased")
+		q.where("erased = false")
 	}
 
-	columns := `id, ` + scopeColumns + `, destination, key, subject, group_name AS "group", digest, erased,
-		event, effect, replaces, created_at, trace, abandoned`
+	columns := operationColumns
 	if f.Payload {
-		columns += ", params AS value"
+		columns += ", params"
 	}
-	var rows []operationRow
-	steps := q.steps("SELECT "+columns+" FROM tillhook_operations", f.Filter, order{"created_at", "id", f.After.ID}, scanAll(&rows))
+	ops, ids := make([]store.Operation, 0, len(f.IDs)), make([]store.ID, 0, len(f.IDs))
+	steps := q.steps("SELECT "+columns+" FROM tillhook_operations", f.Filter, order{"created_at", "id", f.After.ID}, eachRow(func(rows *sql.Rows) error {
+		ops = append(ops, store.Operation{})
+		o := &ops[len(ops)-1]
+		err := scanOperation(rows, o, f.Payload)
+		ids = append(ids, o.ID)
+		return err
+	}))
 	if err := r.send(ctx, append(q.locks(r, "tillhook_operations", f.Load), steps...)...); err != nil {
 		return nil, err
-	}
-
-	ops, ids := make([]store.Operation, len(rows)), make([]store.ID, len(rows))
-	for i := range rows {
-		row := &rows[i]
-		row.CreatedAt, row.Params = row.Created.time(), row.Value
-		ops[i], ids[i] = row.Operation, row.ID
 	}
 	if !f.Bare {
 		if err := r.addStatus(ctx, ops, ids); err != nil {
@@ -87,7 +100,7 @@ func (r records) Operations(ctx context.Context, f store.OperationQuery) ([]stor
 
 // addStatus gives each operation its job or its receipt.
 func (r records) addStatus(ctx context.Context, ops []store.Operation, ids []store.ID) error {
-	jobs, err := r.jobs(ctx, ids)
+	jobs, err := r.Jobs(ctx, ids)
 	if err != nil {
 		return err
 	}
