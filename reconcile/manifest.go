@@ -1,0 +1,201 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/tillhook/tillhook/internal/text"
+	"github.com/tillhook/tillhook/store"
+)
+
+// A manifest reads eventsAtOnce events, and entriesAtOnce log entries, in one transaction.
+const (
+	eventsAtOnce  = 128
+	entriesAtOnce = 2000
+)
+
+// Selection picks the events of a manifest. Each field that is set must hold.
+type Selection struct {
+	Filter
+	// From and Until bound an event's first delivery: From ≤ time < Until. Until
+	// defaults to the moment of the call, so that a manifest ends under any traffic.
+	From  time.Time `json:"from,omitzero"`
+	Until time.Time `json:"until,omitzero"`
+
+	Provider string `json:"provider,omitempty"`
+	// Type matches exactly or, if it ends in "*", by prefix.
+	Type    string        `json:"type,omitempty"`
+	Subject string        `json:"subject,omitempty"`
+	States  []store.State `json:"states,omitempty"`
+}
+
+func (sel Selection) check() error {
+	if !sel.Until.IsZero() && sel.Until.Before(sel.From) {
+		return errors.New("the selection's Until is before its From")
+	}
+	return errors.Join(
+		sel.Environment.Validate(),
+		text.Check("the provider", sel.Provider, text.MaxName),
+		text.Check("the type", sel.Type, text.MaxName),
+		text.Check("the subject", sel.Subject, text.MaxKey),
+	)
+}
+
+// Manifest writes every delivery of the selected events, with its disposition
+// and all that followed from it: no-ops, holds and unknowns too. Each row is a
+// [Step]. Events come oldest first, each followed by its own steps.
+//
+// It streams in flat memory, and holds no transaction while it writes. It is
+// therefore no snapshot: each event is as it was when its turn came. After an
+// error, what has been written is incomplete.
+func Manifest(ctx context.Context, db store.Store, w io.Writer, format Format, sel Selection) error {
+	out, err := format.encoder(w)
+	if err := errors.Join(err, sel.check()); err != nil {
+		return failed("manifest", err)
+	}
+	q := store.EventQuery{Filter: sel.oldest(eventsAtOnce), Provider: sel.Provider, Type: sel.Type, Subject: sel.Subject, States: sel.States}
+	if q.From, q.Until = sel.From, sel.Until; q.Until.IsZero() {
+		q.Until = db.Now().Add(time.Microsecond)
+	}
+	err = eachPage(ctx, db, q, func(events []store.Event) error {
+		c := chapter{db: db, out: out, filter: sel.Filter, events: events, about: topics{}, steps: map[store.ID][]Step{}}
+		return c.write(ctx)
+	})
+	if err == nil {
+		err = out.flush()
+	}
+	return failed("manifest", err)
+}
+
+// A chapter is the part of a manifest that follows from one page of events.
+type chapter struct {
+	db     store.Store
+	out    encoder
+	filter Filter
+	events []store.Event
+	about  topics
+	// steps are those not written yet, by event.
+	steps map[store.ID][]Step
+}
+
+func (c *chapter) add(s Step) { c.steps[s.Event] = append(c.steps[s.Event], s) }
+
+func (c *chapter) write(ctx context.Context) error {
+	c.about.addEvents(c.events)
+	for i := range c.events {
+		c.add(eventStep(&c.events[i]))
+	}
+	var linking []store.Entry
+	subjects := map[string]bool{}
+	err := c.addLog(ctx, idsOf(c.events, eventID), func(e store.Entry) {
+		switch {
+		case slices.ContainsFunc(e.Detail.Links, func(l store.Link) bool { return !l.Existed }):
+			linking = append(linking, e)
+		case len(e.Detail.Links) == 0 && (e.Kind == store.DecisionEntry || e.Kind == store.AttemptEntry):
+			subjects[c.about[e.Ref].about.Subject] = true
+		}
+	})
+	if err != nil {
+		return err
+	}
+
+	var ops []store.Operation
+	if err := read(ctx, c.db, func(s *snapshot) { ops = c.addConsequences(s, linking, subjects) }); err != nil {
+		return err
+	}
+	for ops := range slices.Chunk(ops, eventsAtOnce) {
+		if err := c.addLog(ctx, idsOf(ops, operationID), func(store.Entry) {}); err != nil {
+			return err
+		}
+	}
+	return c.flush()
+}
+
+// addConsequences adds the effects and operations that the events caused. Most
+// are linked from a decision. Those of a handler that commits by itself, and
+// reissues, are not, and are looked for under their subjects.
+func (c *chapter) addConsequences(s *snapshot, linking []store.Entry, subjects map[string]bool) []store.Operation {
+	since := c.filter.oldest(entriesAtOnce)
+	effectIDs, operationIDs := linked(linking)
+	effects := s.effects(store.EffectQuery{Filter: since, IDs: effectIDs})
+	ops := s.operations(store.OperationQuery{Filter: since, IDs: operationIDs})
+	for _, o := range ops {
+		if o.Abandoned {
+			subjects[o.Subject] = true
+		}
+	}
+	delete(subjects, "")
+	since.From = c.events[0].ReceivedAt
+	for subject := range subjects {
+		effects = append(effects, s.effects(store.EffectQuery{Filter: since, Subject: subject})...)
+		ops = append(ops, s.operations(store.OperationQuery{Filter: since, Subject: subject})...)
+	}
+
+	caused := map[store.ID]bool{}
+	for i := range effects {
+		if e := &effects[i]; !caused[e.ID] && c.has(e.Event) {
+			caused[e.ID] = true
+			c.add(effectStep(e))
+		}
+	}
+	slices.SortStableFunc(ops, func(a, b store.Operation) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	var kept []store.Operation
+	for _, o := range ops {
+		if o.Event.IsZero() {
+			o.Event = c.about[o.Replaces].about.Event
+		}
+		if !caused[o.ID] && c.has(o.Event) {
+			caused[o.ID], kept = true, append(kept, o)
+			c.about.addOperations([]store.Operation{o})
+			c.add(operationStep(&o))
+		}
+	}
+	return kept
+}
+
+func (c *chapter) has(event store.ID) bool {
+	_, ok := c.about[event]
+	return ok
+}
+
+// addLog adds the log entries of refs, and shows each to see.
+func (c *chapter) addLog(ctx context.Context, refs []store.ID, see func(store.Entry)) error {
+	q := store.LogQuery{Filter: store.Filter{Limit: entriesAtOnce}, Refs: refs, Paged: true}
+	for {
+		var entries []store.Entry
+		if err := read(ctx, c.db, func(s *snapshot) { entries = s.log(q) }); err != nil {
+			return err
+		}
+		for i, e := range entries {
+			c.add(c.about.step(&entries[i]))
+			see(e)
+			q.After = store.Cursor{At: e.At, Seq: e.Seq}
+		}
+		if len(entries) < q.Limit {
+			return nil
+		}
+		// Flat memory matters more than keeping a flood of deliveries together.
+		if err := c.flush(); err != nil {
+			return err
+		}
+	}
+}
+
+func (c *chapter) flush() error {
+	for _, e := range c.events {
+		steps := c.steps[e.ID]
+		sortSteps(steps)
+		for i := range steps {
+			s := &steps[i]
+			s.Provider, s.EventID, s.Type = e.Provider, e.EventID, e.Type
+			if err := c.out.encode(s); err != nil {
+				return err
+			}
+		}
+	}
+	clear(c.steps)
+	return nil
+}

@@ -1,0 +1,117 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/tillhook/tillhook"
+	"github.com/tillhook/tillhook/store"
+)
+
+// Filter says whose records may be read.
+type Filter struct {
+	// Environment is required.
+	Environment tillhook.Environment `json:"environment"`
+	// Tenants restricts the records unless it is nil: an empty list matches none.
+	// The only tenant of a host that names none is "".
+	Tenants []string `json:"tenants"`
+}
+
+func only(scope tillhook.Scope) Filter {
+	return Filter{Environment: scope.Environment, Tenants: []string{scope.Tenant}}
+}
+
+// oldest and newest select up to limit of the filter's records, from either end.
+func (f Filter) oldest(limit int) store.Filter {
+	return store.Filter{Environment: f.Environment, Tenants: f.Tenants, Limit: limit}
+}
+
+func (f Filter) newest(limit int) store.Filter {
+	return store.Filter{Environment: f.Environment, Tenants: f.Tenants, Limit: limit, Newest: true}
+}
+
+// A snapshot makes queries in one transaction. Once one has failed, the rest return nothing.
+type snapshot struct {
+	ctx context.Context
+	r   store.Reader
+	err error
+}
+
+// read runs fn on a snapshot, and returns the first error of its queries.
+func read(ctx context.Context, db store.Store, fn func(*snapshot)) error {
+	return db.Read(ctx, func(ctx context.Context, r store.Reader) error {
+		s := &snapshot{ctx: ctx, r: r}
+		fn(s)
+		return s.err
+	})
+}
+
+func ask[Q, R any](s *snapshot, method func(context.Context, Q) ([]R, error), q Q) (found []R) {
+	if s.err == nil {
+		found, s.err = method(s.ctx, q)
+	}
+	return found
+}
+
+func (s *snapshot) events(q store.EventQuery) []store.Event    { return ask(s, s.r.Events, q) }
+func (s *snapshot) effects(q store.EffectQuery) []store.Effect { return ask(s, s.r.Effects, q) }
+func (s *snapshot) log(q store.LogQuery) []store.Entry         { return ask(s, s.r.Log, q) }
+
+func (s *snapshot) operations(q store.OperationQuery) []store.Operation {
+	return ask(s, s.r.Operations, q)
+}
+
+func (s *snapshot) documents(q store.DocumentQuery) []store.Document {
+	return ask(s, s.r.Documents, q)
+}
+
+// eachPage gives fn the events that q selects, a page at a time. No transaction is open while fn runs.
+func eachPage(ctx context.Context, db store.Store, q store.EventQuery, fn func([]store.Event) error) error {
+	for {
+		var events []store.Event
+		if err := read(ctx, db, func(s *snapshot) { events = s.events(q) }); err != nil || len(events) == 0 {
+			return err
+		}
+		last := events[len(events)-1]
+		if err := fn(events); err != nil || len(events) < q.Limit {
+			return err
+		}
+		q.After = store.Cursor{At: last.ReceivedAt, ID: last.ID}
+	}
+}
+
+// idsOf never returns nil, which a query would take for no restriction.
+func idsOf[T any](items []T, id func(T) store.ID) []store.ID {
+	ids := make([]store.ID, len(items))
+	for i, item := range items {
+		ids[i] = id(item)
+	}
+	return ids
+}
+
+func eventID(e store.Event) store.ID         { return e.ID }
+func operationID(o store.Operation) store.ID { return o.ID }
+
+// linked lists the effects and the operations that log entries name.
+func linked(entries []store.Entry) (effects, operations []store.ID) {
+	effects, operations = []store.ID{}, []store.ID{}
+	for _, entry := range entries {
+		for _, link := range entry.Detail.Links {
+			if !link.Effect.IsZero() {
+				effects = append(effects, link.Effect)
+			}
+			if !link.Operation.IsZero() {
+				operations = append(operations, link.Operation)
+			}
+		}
+	}
+	return effects, operations
+}
+
+// failed names the call that err came from. It returns nil for nil.
+func failed(call string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("reconcile: %s: %w", call, err)
+}

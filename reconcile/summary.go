@@ -1,0 +1,245 @@
+package reconcile
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/tillhook/tillhook"
+	"github.com/tillhook/tillhook/internal/queues"
+	"github.com/tillhook/tillhook/store"
+)
+
+// Standing is where a subject stands, in a word.
+type Standing string
+
+// The standings.
+const (
+	Unseen      Standing = "unseen"       // nothing is recorded
+	Finished    Standing = "finished"     // nothing is owed
+	InProgress  Standing = "in_progress"  // it will move on by itself
+	Paused      Standing = "paused"       // it moves on when someone resumes its queue
+	NeedsPerson Standing = "needs_person" // a hold, dead letter, quarantined delivery or open finding
+)
+
+func movingStates() []store.State {
+	return []store.State{store.Queued, store.Processing, store.Waiting, store.Retryable, store.Pending, store.Sending, store.Unknown}
+}
+
+func stoppedStates() []store.State {
+	return []store.State{store.Held, store.DeadLetter, store.Conflicting, store.Unreadable}
+}
+
+// An item is an unfinished event or operation.
+type item struct {
+	name string
+	job  *store.Job
+}
+
+// A narrator says what unfinished items are waiting for.
+type narrator struct {
+	now    time.Time
+	pauses map[string]store.Document
+}
+
+// summarise speaks of the most pressing thing that is unfinished, and counts the rest.
+func (x *Explanation) summarise(s *snapshot) (Standing, string) {
+	var items []item
+	for i, e := range x.Events {
+		if e.Job != nil {
+			items = append(items, item{nameEvent(&x.Events[i]), e.Job})
+		}
+	}
+	for i, o := range x.Operations {
+		if o.Job != nil {
+			items = append(items, item{nameOperation(&x.Operations[i]), o.Job})
+		}
+	}
+	open := slices.DeleteFunc(slices.Clone(x.Findings), func(f Finding) bool { return f.State != Open || f.Kind == Stuck && len(items) > 0 })
+	n := narrator{now: s.r.Now(), pauses: map[string]store.Document{}}
+
+	var standing Standing
+	var sentence string
+	switch {
+	case len(open) > 0 && !slices.ContainsFunc(items, func(it item) bool { return it.job.State.Stopped() }):
+		standing, sentence = NeedsPerson, fmt.Sprintf("a finding is open since %s: %s", n.clock(open[0].OpenedAt), open[0].Detail)
+	case len(items) > 0:
+		for _, pause := range s.documents(store.DocumentQuery{Filter: store.Filter{Environment: x.Scope.Environment, Limit: 1000}, Kind: store.Pause}) {
+			n.pauses[pause.Key] = pause
+		}
+		first := slices.MinFunc(items, func(a, b item) int { return cmp.Compare(n.rank(a), n.rank(b)) })
+		standing, sentence = n.behindGroup(s, x.Scope, first)
+	case len(x.Timeline) == 0:
+		return Unseen, "Nothing is recorded about it: no event, effect or operation."
+	default:
+		return Finished, x.finished()
+	}
+
+	sentence = strings.ToUpper(sentence[:1]) + strings.TrimSuffix(sentence[1:], ".") + "."
+	switch others := len(items) + len(open) - 1; {
+	case others > 0 && x.Truncated:
+		sentence += fmt.Sprintf(" At least %d more unfinished.", others)
+	case others > 0:
+		sentence += fmt.Sprintf(" %d more unfinished.", others)
+	}
+	return standing, sentence
+}
+
+// rank is lower for what is more likely to be the cause of the rest.
+func (n narrator) rank(it item) int {
+	_, paused := n.pause(it.job)
+	switch state := it.job.State; {
+	case state == store.Held || state == store.DeadLetter:
+		return 0
+	case state.Stopped():
+		return 1
+	case paused:
+		return 2
+	case state == store.Unknown || state == store.Retryable:
+		return 3
+	case it.job.Gate == store.Parked:
+		return 4
+	}
+	return 5
+}
+
+// behindGroup is say, but first looks for an operation that stands in the item's way.
+func (n narrator) behindGroup(s *snapshot, scope tillhook.Scope, it item) (Standing, string) {
+	if !it.job.Ordered || it.job.State != store.Pending {
+		return n.say(it)
+	}
+	heads := s.operations(store.OperationQuery{Filter: only(scope).oldest(1), Heading: it.job.Lane})
+	if len(heads) == 0 || heads[0].ID == it.job.ID || heads[0].Job == nil {
+		return n.say(it)
+	}
+	head := &heads[0]
+	standing, why := n.say(item{nameOperation(head), head.Job})
+	if _, paused := n.pause(it.job); paused && standing == InProgress {
+		return n.say(it)
+	}
+	ahead := cmp.Or(head.Subject, head.ID.String())
+	return standing, fmt.Sprintf("%s stands behind that of %s in group %q, where %s", it.name, ahead, head.Group, why)
+}
+
+func (n narrator) say(it item) (Standing, string) {
+	job, since := it.job, n.clock(it.job.ChangedAt)
+	switch job.State {
+	case store.Held:
+		sentence := because(fmt.Sprintf("%s is held since %s", it.name, since), job.Reason)
+		if job.Memo.Owner != "" {
+			sentence += " (owner: " + job.Memo.Owner + ")"
+		}
+		return NeedsPerson, sentence
+	case store.DeadLetter:
+		return NeedsPerson, because(fmt.Sprintf("%s is a dead letter since %s, after %s", it.name, since, count(job.Attempts, "attempt")), job.Reason)
+	case store.Conflicting:
+		return NeedsPerson, fmt.Sprintf("a conflict is open since %s: %s came again with other content, which was not worked", since, it.name)
+	case store.Unreadable:
+		return NeedsPerson, because(fmt.Sprintf("%s is kept as malformed since %s", it.name, since), job.Reason)
+	}
+	if pause, ok := n.pause(job); ok {
+		var by tillhook.Actor
+		_ = json.Unmarshal(pause.Body, &by) // a pause without one still pauses
+		return Paused, because(fmt.Sprintf("%s waits because %s paused %s at %s", it.name, cmp.Or(by.Operator, "someone"), pause.Key, n.clock(pause.At)), by.Reason)
+	}
+	return InProgress, n.progress(it)
+}
+
+func (n narrator) progress(it item) string {
+	job, since := it.job, n.clock(it.job.ChangedAt)
+	next := "now"
+	if job.Gate != store.Parked && job.Due.After(n.now) {
+		next = "at " + n.clock(job.Due)
+	}
+	switch running := job.State == store.Processing || job.State == store.Sending; {
+	case running && next == "now":
+		return fmt.Sprintf("%s was taken at %s by a process that has stopped, and waits for another to take over", it.name, since)
+	case running:
+		return fmt.Sprintf("%s is in hand since %s, on attempt %d", it.name, since, job.Attempts)
+	case job.State == store.Waiting:
+		return because(fmt.Sprintf("%s is waiting since %s", it.name, n.clock(cmp.Or(job.Memo.WaitingSince, job.ChangedAt))), job.Reason)
+	case job.State == store.Unknown && job.Gate == store.Leased:
+		return because(fmt.Sprintf("the outcome of %s is unknown, and is being looked up", it.name), job.Reason)
+	case job.State == store.Unknown:
+		return because(fmt.Sprintf("the outcome of %s is unknown, and the next step is due %s", it.name, next), job.Reason)
+	case job.State == store.Retryable:
+		return because(fmt.Sprintf("%s failed on attempt %d, and is due again %s", it.name, job.Attempts, next), job.Reason)
+	case job.Gate == store.Parked && !job.Ordered:
+		return fmt.Sprintf("%s is queued since %s, behind another event of the same subject", it.name, since)
+	case job.State == store.Pending:
+		return fmt.Sprintf("%s is pending since %s, until a dispatcher that has this destination sends it", it.name, since)
+	}
+	return fmt.Sprintf("%s is queued since %s, until a worker that has its route takes it", it.name, since)
+}
+
+// pause returns the pause that keeps a job from being claimed, if one does.
+func (n narrator) pause(job *store.Job) (store.Document, bool) {
+	if job.Gate == store.Leased && job.Due.After(n.now) {
+		return store.Document{}, false
+	}
+	if pause, ok := n.pauses[job.Queue]; ok {
+		return pause, true
+	}
+	env, role, _ := queues.Parse(job.Queue)
+	if role == queues.Replay {
+		role = queues.Inbox
+	}
+	pause, ok := n.pauses[queues.Of(env, role)]
+	return pause, ok
+}
+
+// clock leaves out the date if it is today's.
+func (n narrator) clock(t time.Time) string {
+	if t = t.UTC(); t.Format(time.DateOnly) == n.now.UTC().Format(time.DateOnly) {
+		return t.Format("15:04 UTC")
+	}
+	return t.Format("2006-01-02 15:04 UTC")
+}
+
+func (x *Explanation) finished() string {
+	var parts []string
+	add := func(n int, noun, verb string) {
+		if n > 0 {
+			parts = append(parts, count(n, noun)+" "+verb)
+		}
+	}
+	states := map[store.State]int{}
+	var lastExclusion store.Exclusion
+	for _, e := range x.Events {
+		states[e.State()]++
+		lastExclusion = cmp.Or(e.Exclusion, lastExclusion)
+	}
+	for _, o := range x.Operations {
+		states[o.State()]++
+	}
+	add(states[store.Completed], "event", "completed")
+	add(states[store.Ignored], "event", "ignored ("+string(lastExclusion)+")")
+	add(len(x.Effects), "effect", "recorded")
+	add(states[store.Settled], "operation", "settled")
+	add(states[store.Abandoned], "operation", "abandoned")
+	if x.Truncated || len(parts) == 0 {
+		return "Nothing is outstanding."
+	}
+	return "Nothing is outstanding: " + strings.Join(parts, ", ") + "."
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// printable keeps a sender's text from forging a line, or steering a terminal.
+func printable(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, s)
+}
