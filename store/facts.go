@@ -78,7 +78,7 @@ type Event struct {
 
 	Exclusion Exclusion `json:"exclusion,omitempty"`
 	// Job is nil once the event is finished.
-	Job *Job `json:"job,omitempty" db:"-"`
+	Job *Job `json:"job,omitempty"`
 }
 
 // State returns the event's state.
@@ -134,8 +134,11 @@ type Operation struct {
 	// Receipt and SettledAt come from the first receipt in the log.
 	Receipt   string    `json:"receipt,omitempty"`
 	SettledAt time.Time `json:"settled_at,omitzero"`
+	// Restores is the body of its environment's [Restores] document, if there
+	// is one and the query asked for it.
+	Restores []byte `json:"-"`
 	// Job is nil once the operation is finished.
-	Job *Job `json:"job,omitempty" db:"-"`
+	Job *Job `json:"job,omitempty"`
 }
 
 // State returns the operation's state.
@@ -166,3 +169,7 @@ type Document struct {
 // Pause is the kind of document that stops claims while it exists. Its key is
 // a queue's name, or a claim's [Claim.Switch].
 const Pause = "pause"
+
+// Restores is the kind of document that lists the times when the database was
+// restored from a backup. Its key is an environment.
+const Restores = "restores"

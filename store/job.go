@@ -50,7 +50,7 @@ type Job struct {
 	Attempts  int       `json:"attempts"`
 	Reason    string    `json:"reason,omitempty"`
 	ChangedAt time.Time `json:"changed_at"`
-	Memo      Memo      `json:"memo,omitzero" db:"-"`
+	Memo      Memo      `json:"memo,omitzero"`
 
 	// Watched is set by a claim if the lane has [Watching] jobs.
 	Watched bool `json:"-"`
@@ -81,6 +81,12 @@ type Memo struct {
 	LookedUp bool `json:"looked_up,omitempty"`
 	// Permit is what allowed, or will allow, an operation to be sent again.
 	Permit string `json:"permit,omitempty"`
+	// Running lists the attempts whose calls ignored their deadline and have yet to end.
+	Running []int `json:"running,omitempty"`
+	// OwedSince is the host's word on how early the operation can have been owed.
+	OwedSince time.Time `json:"owed_since,omitzero"`
+	// Restore numbers the latest restore from backup that put the operation in doubt.
+	Restore int `json:"restore,omitempty"`
 	// Owner and NextStep say who should do what about a hold.
 	Owner    string `json:"owner,omitempty"`
 	NextStep string `json:"next_step,omitempty"`
@@ -89,6 +95,7 @@ type Memo struct {
 	Operation     ID     `json:"operation,omitzero"`
 	Outcome       State  `json:"outcome,omitempty"`
 	OutcomeReason string `json:"outcome_reason,omitempty"`
+	ReplacedBy    ID     `json:"replaced_by,omitzero"`
 }
 
 // Change replaces a job's revision, gate, due time, state, attempts, reason and
@@ -129,7 +136,8 @@ type Claim struct {
 	Skip []string
 	// Limit and Bytes bound the jobs returned, though the first may be of any size.
 	Limit, Bytes int
-	// Scan bounds the jobs looked at. Those whose lane is taken are parked.
+	// Scan bounds the jobs looked at. Those whose lane is taken are parked, but
+	// for the next in line of an unordered lane, which the following claims look at again.
 	Scan int
 }
 
@@ -138,8 +146,8 @@ type Claimed struct {
 	// Jobs are locked until the transaction ends, and no two share a lane. The
 	// caller leases them with [Records.Update].
 	Jobs []Job
-	// Parked counts the jobs that stood behind another.
-	Parked int
+	// Blocked counts the jobs that stood behind another.
+	Blocked int
 	// More means that the queue may hold more.
 	More bool
 	// Tenant and From are for the next claim.

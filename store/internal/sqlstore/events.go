@@ -9,11 +9,10 @@ import (
 )
 
 var insertEvent = &Statement{Plan: Fixed, Bulk: true, SQL: `
-	INSERT INTO tillhook_events (id, environment, tenant, provider, account, event_id, event_id_hash, type,
+	INSERT INTO tillhook_events (id, environment, tenant, provider, account, event_id, type,
 		subject, subject_hash, representation, source, origin, delivery_id, disposition, original, exclusion,
 		received_at, validated_at, trace, digest, envelope, payload)
-	SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23
-	{from rows} WHERE true ON CONFLICT DO NOTHING RETURNING id`}
+	{values} ON CONFLICT DO NOTHING`}
 
 func (r records) AddEvents(ctx context.Context, events []*store.Event) (map[store.ID]bool, error) {
 	added := make(map[store.ID]bool, len(events))
@@ -25,21 +24,12 @@ func (r records) AddEvents(ctx context.Context, events []*store.Event) (map[stor
 	rows := make([]Row, len(events))
 	for i, e := range events {
 		rows[i] = Row{
-			e.ID, string(e.Scope.Environment), e.Scope.Tenant, e.Provider, e.Account, e.EventID, hash(e.EventID), e.Type,
+			e.ID, string(e.Scope.Environment), e.Scope.Tenant, e.Provider, e.Account, e.EventID, e.Type,
 			e.Subject, hash(e.Subject), e.Representation, e.Source, string(e.Origin), e.DeliveryID, string(e.Disposition), e.Original, string(e.Exclusion),
 			toMicros(e.ReceivedAt), toMicros(e.ValidatedAt), e.Trace, blob(e.Digest), blob(e.Envelope), blob(e.Payload),
 		}
 	}
-	err := r.ask(ctx, Step{Statement: insertEvent, Rows: rows, Scan: func(rows *sql.Rows) error {
-		for rows.Next() {
-			var id store.ID
-			if err := rows.Scan(&id); err != nil {
-				return err
-			}
-			added[id] = true
-		}
-		return nil
-	}})
+	err := r.ask(ctx, Step{Statement: insertEvent, Rows: rows, Added: func(id store.ID) { added[id] = true }})
 	return added, err
 }
 
@@ -51,10 +41,22 @@ func (r records) Readmit(ctx context.Context, e *store.Event) error {
 	return r.later(ctx, write{readmitEvent, Row{e.ID, e.Scope.Tenant, e.Subject, hash(e.Subject), string(e.Exclusion)}})
 }
 
-type eventRow struct {
-	store.Event
-	Received  micros `db:"received_at"`
-	Validated micros `db:"validated_at"`
+const eventColumns = `id, environment, tenant, provider, account, event_id, type, subject, representation, digest,
+	erased, source, origin, delivery_id, disposition, original, received_at, validated_at, trace, exclusion`
+
+func scanEvent(rows *sql.Rows, e *store.Event, payload bool) error {
+	var received, validated int64
+	dest := []any{
+		&e.ID, (*string)(&e.Scope.Environment), &e.Scope.Tenant, &e.Provider, &e.Account, &e.EventID, &e.Type, &e.Subject, &e.Representation, &e.Digest,
+		&e.Erased, &e.Source, (*string)(&e.Origin), &e.DeliveryID, (*string)(&e.Disposition), &e.Original, &received, &validated, &e.Trace, (*string)(&e.Exclusion),
+		&e.Envelope, &e.Payload,
+	}
+	if !payload {
+		dest = dest[:len(dest)-2]
+	}
+	err := rows.Scan(dest...)
+	e.ReceivedAt, e.ValidatedAt = micros(received).time(), micros(validated).time()
+	return err
 }
 
 var finishedEvents = map[store.State]string{store.Completed: "exclusion = ''", store.Ignored: "exclusion <> ''"}
@@ -65,32 +67,30 @@ func (r records) Events(ctx context.Context, f store.EventQuery) ([]store.Event,
 	q.equal("provider", f.Provider)
 	q.match("type", f.Type)
 	q.hashed("subject", f.Subject)
-	q.hashed("event_id", f.EventID)
+	q.prefixed("event_id", f.EventID)
 	q.equal("delivery_id", f.DeliveryID)
 	q.equal("exclusion", string(f.Exclusion))
 	if f.Unerased {
-		q.where("NOT erased")
+		q.where("erased = false")
 	}
 
-	columns := `id, ` + scopeColumns + `, provider, account, event_id AS eventid, type, subject, representation, digest,
-		erased, source, origin, delivery_id AS deliveryid, disposition, original, received_at, validated_at, trace, exclusion`
+	columns := eventColumns
 	if f.Payload {
 		columns += ", envelope, payload"
 	}
-	var rows []eventRow
-	steps := q.steps("SELECT "+columns+" FROM tillhook_events", f.Filter, order{"received_at", "id", f.After.ID}, scanAll(&rows))
+	events, ids := make([]store.Event, 0, len(f.IDs)), make([]store.ID, 0, len(f.IDs))
+	steps := q.steps("SELECT "+columns+" FROM tillhook_events", f.Filter, order{"received_at", "id", f.After.ID}, eachRow(func(rows *sql.Rows) error {
+		events = append(events, store.Event{})
+		e := &events[len(events)-1]
+		err := scanEvent(rows, e, f.Payload)
+		ids = append(ids, e.ID)
+		return err
+	}))
 	if err := r.send(ctx, append(q.locks(r, "tillhook_events", f.Load), steps...)...); err != nil {
 		return nil, err
 	}
-
-	events, ids := make([]store.Event, len(rows)), make([]store.ID, len(rows))
-	for i := range rows {
-		row := &rows[i]
-		row.ReceivedAt, row.ValidatedAt = row.Received.time(), row.Validated.time()
-		events[i], ids[i] = row.Event, row.ID
-	}
 	if !f.Bare {
-		jobs, err := r.jobs(ctx, ids)
+		jobs, err := r.Jobs(ctx, ids)
 		if err != nil {
 			return nil, err
 		}

@@ -3,25 +3,31 @@ package sqlstore
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"time"
 
 	"github.com/tillhook/tillhook/internal/text"
 	"github.com/tillhook/tillhook/store"
 )
 
-// Gates appear in SQL as numbers, so that partial indexes match:
-// 0 open, 1 leased, 2 timed, 3 watching, 4 parked, 5 shut.
+// Gates appear in SQL as numbers: 0 open, 1 leased, 2 timed, 3 watching, 4 parked, 5 shut.
+
+// inLanes repeats the condition of the index of lanes, so that the index is used.
+const inLanes = ` AND lane <> 0 AND (gate > 0 OR ordered)`
 
 var insertJob = &deferred{phase: writeSchedule, Statement: Statement{Plan: Fixed, SQL: `
 	INSERT INTO tillhook_jobs (id, queue, tenant, kind, lane, ordered, size, since,
 		revision, gate, due_at, state, attempts, reason, changed_at, memo)
-	SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16 {from rows}`}}
+	{values}`}}
 
 // status is the part of a job that changes.
 func status(j *store.Job) Row {
-	var due int64
-	if j.Gate != store.Open && j.Gate != store.Shut {
-		due = toMicros(j.Due)
+	due := max(1, toMicros(j.Due))
+	switch j.Gate { //nolint:exhaustive // the others have a time
+	case store.Open:
+		due = 0
+	case store.Shut:
+		due = -1
 	}
 	return Row{j.Revision, int64(j.Gate), due, string(j.State), int64(j.Attempts), text.Clip(j.Reason, text.MaxReason), toMicros(j.ChangedAt), toJSON(&j.Memo)}
 }
@@ -53,10 +59,10 @@ var (
 		DELETE FROM tillhook_jobs AS j {using rows} WHERE {each j.id} AND j.revision = $2`}}
 	openParked = &deferred{phase: openLanes, Statement: Statement{Plan: Indexed, SQL: `
 		UPDATE tillhook_jobs SET gate = 0, due_at = 0 WHERE gate + 0 = 4 AND id {in(} SELECT (
-			SELECT id FROM tillhook_jobs WHERE lane = $1 AND lane <> 0 AND gate > 0 AND gate = 4 ORDER BY seq LIMIT 1
+			SELECT id FROM tillhook_jobs WHERE lane = $1 AND gate = 4` + inLanes + ` ORDER BY seq LIMIT 1
 		) {from rows} {)}`}}
 	openWatching = &deferred{phase: openLanes, Statement: Statement{Plan: Indexed, SQL: `
-		UPDATE tillhook_jobs SET gate = 0, due_at = 0 WHERE {any lane} AND lane <> 0 AND gate > 0 AND gate = 3`}}
+		UPDATE tillhook_jobs SET gate = 0, due_at = 0 WHERE {any lane} AND gate = 3` + inLanes}}
 )
 
 func (r records) Update(ctx context.Context, changes ...store.Change) error {
@@ -72,14 +78,11 @@ func (r records) Update(ctx context.Context, changes ...store.Change) error {
 		if !finished && c.Gate == store.Open {
 			r.touch(c.Queue)
 		}
-		if c.Lane == 0 || !finished && (c.Gate == store.Leased || c.Ordered) {
-			continue // the lane is not free
-		}
-		writes = append(writes, write{openParked, Row{c.Lane}})
-		if c.Wake {
+		if c.Wake && c.Lane != 0 {
 			writes = append(writes, write{openWatching, Row{c.Lane}})
 		}
-		if c.Ordered {
+		if c.Ordered && finished {
+			writes = append(writes, write{openParked, Row{c.Lane}})
 			r.touch(anyQueue) // the next in line may be for another destination
 		}
 	}
@@ -97,42 +100,37 @@ func (r records) Renew(ctx context.Context, until time.Time, jobs ...store.Job) 
 	return r.later(ctx, writes...)
 }
 
-const jobColumns = `id, seq, queue, tenant, kind, lane, ordered, size, since AS since_at,
-	revision, gate, due_at, state, attempts, reason, changed_at, memo`
+const jobColumns = `id, seq, queue, tenant, kind, lane, ordered, size, since, revision, gate, due_at, state, attempts, reason, changed_at, memo`
 
-type jobRow struct {
-	store.Job
-	Seq     int64  `db:"seq"`
-	SinceAt micros `db:"since_at"`
-	DueAt   micros `db:"due_at"`
-	Changed micros `db:"changed_at"`
-	JSON    string `db:"memo"`
-	// Behind is the job that a claim found in its way.
-	Behind store.ID `db:"behind"`
-}
-
-func (row *jobRow) job() (*store.Job, error) {
-	row.Since, row.Due, row.ChangedAt = row.SinceAt.time(), row.DueAt.time(), row.Changed.time()
-	return &row.Job, fromJSON(row.JSON, &row.Memo)
+// scanJob reads jobColumns, and any that follow them into extra. Claims read
+// every job this way, so it does without reflection.
+func scanJob(rows *sql.Rows, j *store.Job, seq *int64, extra ...any) error {
+	var size, since, gate, due, attempts, changed int64
+	var memo string
+	err := rows.Scan(append([]any{
+		&j.ID, seq, &j.Queue, &j.Tenant, &j.Kind, &j.Lane, &j.Ordered, &size, &since,
+		&j.Revision, &gate, &due, (*string)(&j.State), &attempts, &j.Reason, &changed, &memo,
+	}, extra...)...)
+	if err != nil {
+		return err
+	}
+	j.Size, j.Gate, j.Attempts = int(size), store.Gate(gate), int(attempts)
+	j.Since, j.Due, j.ChangedAt = micros(since).time(), micros(max(due, 0)).time(), micros(changed).time()
+	return fromJSON(memo, &j.Memo)
 }
 
 var selectJobs = &Statement{Plan: Indexed, SQL: `SELECT ` + jobColumns + ` FROM tillhook_jobs WHERE {any id}`}
 
-func (r records) jobs(ctx context.Context, ids []store.ID) (map[store.ID]*store.Job, error) {
+func (r records) Jobs(ctx context.Context, ids []store.ID) (map[store.ID]*store.Job, error) {
 	jobs := make(map[store.ID]*store.Job)
 	if len(ids) == 0 {
 		return jobs, nil
 	}
-	var rows []jobRow
-	if err := r.send(ctx, Step{Statement: selectJobs, Rows: idRows(ids), Scan: scanAll(&rows)}); err != nil {
-		return nil, err
-	}
-	for i := range rows {
-		job, err := rows[i].job()
-		if err != nil {
-			return nil, err
-		}
+	err := r.send(ctx, Step{Statement: selectJobs, Rows: idRows(ids), Scan: eachRow(func(rows *sql.Rows) error {
+		job := &store.Job{}
+		err := scanJob(rows, job, new(int64))
 		jobs[job.ID] = job
-	}
-	return jobs, nil
+		return err
+	})})
+	return jobs, err
 }
