@@ -10,7 +10,6 @@ import (
 
 	"github.com/tillhook/tillhook/internal/claim"
 	"github.com/tillhook/tillhook/internal/queues"
-	"github.com/tillhook/tillhook/retry"
 	"github.com/tillhook/tillhook/store"
 )
 
@@ -71,45 +70,56 @@ func (d *dispatcher) Room() claim.Room {
 	return room
 }
 
-// A try is a step that has been leased.
-type try struct {
-	step     step
-	job      store.Job
-	op       *store.Operation
-	call     *Call
-	deadline time.Time // on this machine's clock, which runs on while the process is frozen
-}
-
 // Take implements [claim.Policy].
 func (d *dispatcher) Take(ctx context.Context, r store.Records, jobs []store.Job) ([]store.Change, func(), error) {
-	ops, err := load(ctx, r, jobs, func(j store.Job) store.ID { return j.ID }, store.Load{Payload: true, Bare: true})
+	ops, err := loadClaimed(ctx, r, jobs)
 	if err != nil {
 		return nil, nil, err
 	}
-	now, deadline := r.Now(), time.Now().Add(d.dest.Timeout)
-	changes := make([]store.Change, 0, len(jobs))
+	deadline, now := time.Now().Add(d.dest.Timeout), r.Now()
+	changes := make([]store.Change, len(ops))
 	var tries []try
-	for _, job := range jobs {
-		op, change := ops[job.ID], job.Change(now)
+	for i, op := range ops {
+		job := *op.Job
 		next, step := d.dest.begin(job, now)
 		switch {
 		case d.hasReceipt(job.ID):
-			change.Job = wait(change.Job, job.State, now.Add(time.Second))
+			changes[i] = wait(job, job.State, now.Add(time.Second)).Change(now)
+		case job.State == store.Sending:
+			changes[i], err = d.moveOn(ctx, r, op, job, next, &result{step: send, err: errLapsed, started: job.ChangedAt})
+		case op.Erased:
+			changes[i], err = d.moveOn(ctx, r, op, job, hold(job, "its parameters have been erased"), nil)
 		case step == halt:
-			var lapse *result
-			if job.State == store.Sending {
-				lapse = &result{step: send, err: errLapsed, started: job.ChangedAt}
-			}
-			if change, err = d.moveOn(ctx, r, op, job, next, lapse); err != nil {
-				return nil, nil, err
-			}
+			changes[i], err = d.moveOn(ctx, r, op, job, next, nil)
 		default:
-			change = d.runner.Lease(next, next.State, now)
-			tries = append(tries, try{step, change.Job, op, newCall(op, r.Installation(), next.Attempts), deadline})
+			changes[i] = d.runner.Lease(next, next.State, now)
+			tries = append(tries, try{step, changes[i].Job, op, newCall(op, r.Installation(), next.Attempts), deadline})
 		}
-		changes = append(changes, change)
+		if err != nil {
+			return nil, nil, err
+		}
 	}
 	return changes, func() { d.start(tries) }, nil
+}
+
+// loadClaimed reads the jobs' operations, each with its job as any restore leaves it.
+func loadClaimed(ctx context.Context, r store.Records, jobs []store.Job) ([]*store.Operation, error) {
+	ids := make([]store.ID, len(jobs))
+	for i := range jobs {
+		ids[i] = jobs[i].ID
+	}
+	ops, err := load(ctx, r, store.Load{Payload: true, Bare: true, Restores: true}, ids...)
+	if err != nil {
+		return nil, err
+	}
+	for i, job := range jobs {
+		ops[i].Job = &job
+	}
+	doubted, err := applyRestores(ctx, r, ops...)
+	for _, op := range doubted {
+		err = errors.Join(err, r.Append(ctx, restoredEntry(op, r.Now())))
+	}
+	return ops, err
 }
 
 func (d *dispatcher) hasReceipt(op store.ID) bool {
@@ -131,170 +141,10 @@ func (d *dispatcher) start(tries []try) {
 	}
 }
 
-var errTooLate = NotDone(retry.Because(retry.CauseTimeout, errors.New("the call's time ran out before it could start")))
-
-// run makes a call and saves its outcome.
-func (d *dispatcher) run(t try, lease *claim.Lease) {
-	deadline := t.deadline
-	if t.step == send && t.job.Memo.Uncertain && t.job.Memo.Permit == byKeyWindow {
-		left := t.job.Memo.FirstCall.Add(d.dest.KeyWindow).Sub(t.job.ChangedAt)
-		deadline = deadline.Add(min(0, left-d.dest.Timeout))
-	}
-	ctx, cancel := context.WithDeadline(d.runner.Working, deadline)
-	defer cancel()
-
-	var receipt Receipt
-	done := claim.Start(func() (err error) {
-		defer d.adjust(func() { d.calls-- })
-		switch {
-		case ctx.Err() != nil || lease.Lapsed():
-			err = errTooLate
-		case t.step == lookup:
-			receipt, err = d.dest.Lookup(ctx, t.call)
-		default:
-			receipt, err = d.dest.Send(ctx, t.call)
-		}
-		return err
-	})
-	returned, err := claim.Await(ctx, done)
-	if err == nil {
-		d.saveReceipt(t, receipt)
-	} else {
-		d.saveFailure(t, err)
-	}
-	lease.Drop()
-	d.adjust(func() { d.unsaved, d.bytes = d.unsaved-1, d.bytes-t.job.Size })
-
-	if !returned { // it has been saved as unknown, but may still succeed
-		select {
-		case err := <-done:
-			if err == nil {
-				d.saveReceipt(t, receipt)
-			}
-		case <-d.runner.Working.Done():
-		}
-	}
-}
-
 // adjust changes what [dispatcher.Room] depends on.
 func (d *dispatcher) adjust(change func()) {
 	d.mu.Lock()
 	change()
 	d.mu.Unlock()
 	d.loop.Reconsider()
-}
-
-func (d *dispatcher) saveReceipt(t try, receipt Receipt) {
-	d.adjust(func() {
-		d.breaker.answered()
-		d.receipts[t.op.ID] = true
-	})
-	defer d.adjust(func() { delete(d.receipts, t.op.ID) })
-
-	now := d.db.Now()
-	entry := d.entry(t.op, t.job, t.step, t.job.ChangedAt, now)
-	entry.Kind, entry.Outcome, entry.Token = store.ReceiptEntry, byReply, receipt.Ref
-	if t.step == lookup {
-		entry.Outcome = byLookup
-	}
-	op := *t.op
-	op.Job = &t.job
-	err := d.runner.Save(func(ctx context.Context, r store.Records) error {
-		return settle(ctx, r, &op, entry, d.dest.OnOutcome != nil)
-	})
-	if errors.Is(err, store.ErrFenced) {
-		// It is saved already, or the lease has lapsed. A receipt stands either way.
-		err = d.runner.Save(func(ctx context.Context, r store.Records) error {
-			_, err := settleAsFound(ctx, r, op.ID, entry, d.dest.OnOutcome != nil)
-			return err
-		})
-	}
-	if err != nil {
-		d.cfg.Logger.ErrorContext(d.runner.Working, "tillhook: a receipt could not be saved; its operation will be unknown",
-			"destination", d.name, "operation", op.ID, "receipt", receipt.Ref, "error", err)
-	}
-}
-
-func (d *dispatcher) saveFailure(t try, err error) {
-	now := d.db.Now()
-	res := result{step: t.step, err: err, started: t.job.ChangedAt}
-	d.adjust(func() {
-		switch {
-		case retry.ClassOf(err) == retry.Fatal || errors.Is(err, ErrAbsent) || errors.Is(err, ErrMismatch):
-			d.breaker.answered()
-		default:
-			d.breaker.failure(t.op.ID, err, res.started, now)
-			res.excused = d.breaker.down()
-		}
-	})
-	next := d.dest.after(t.job, res, now)
-	// If it is fenced, whoever took the operation over has called it unknown.
-	_ = d.runner.Save(func(ctx context.Context, r store.Records) error {
-		change, err := d.moveOn(ctx, r, t.op, t.job, next, &res)
-		if err != nil {
-			return err
-		}
-		return r.Update(ctx, change)
-	})
-	if next.Gate == store.Timed {
-		d.loop.PokeAt(d.queue, next.Due)
-	}
-}
-
-// moveOn logs that a job moves to next without a receipt, because of res if a
-// step was made, and returns the change.
-func (d *dispatcher) moveOn(ctx context.Context, r store.Records, op *store.Operation, job, next store.Job, res *result) (store.Change, error) {
-	now := r.Now()
-	change := next.Change(now)
-	entry := d.entry(op, job, halt, now, now)
-	entry.Reason = next.Reason
-	if res != nil {
-		entry = d.entry(op, job, res.step, res.started, now)
-		entry.Reason = res.err.Error()
-		entry.Detail.Class, entry.Detail.Cause = string(retry.ClassOf(res.err)), string(retry.CauseOf(res.err))
-	}
-	entry.Kind, entry.Outcome = store.AttemptEntry, string(next.State)
-
-	if next.State == store.Held && change.Memo.Owner == "" {
-		change.Memo.Owner = d.cfg.Owner
-	}
-	if next.State == store.DeadLetter && d.dest.OnOutcome != nil {
-		if err := r.Schedule(ctx, outcomeJob(op, store.DeadLetter, next.Reason, now)); err != nil {
-			return change, err
-		}
-	}
-	return change, r.Append(ctx, entry)
-}
-
-func (d *dispatcher) entry(op *store.Operation, job store.Job, s step, started, now time.Time) store.Entry {
-	entry := store.Entry{
-		Ref: op.ID, Scope: op.Scope, At: now,
-		Detail: store.Detail{Attempt: job.Attempts, Step: string(s), Took: now.Sub(started), Release: d.cfg.Release},
-	}
-	if s == send {
-		entry.Detail.Permit = job.Memo.Permit
-	}
-	return entry
-}
-
-// load reads the operations that jobs are about.
-func load(ctx context.Context, r store.Reader, jobs []store.Job, about func(store.Job) store.ID, what store.Load) (map[store.ID]*store.Operation, error) {
-	ids := make([]store.ID, len(jobs))
-	for i, job := range jobs {
-		ids[i] = about(job)
-	}
-	found, err := r.Operations(ctx, store.OperationQuery{IDs: ids, Load: what})
-	if err != nil {
-		return nil, err
-	}
-	ops := make(map[store.ID]*store.Operation, len(found))
-	for i := range found {
-		ops[found[i].ID] = &found[i]
-	}
-	for _, id := range ids {
-		if ops[id] == nil {
-			return nil, notFound(id)
-		}
-	}
-	return ops, nil
 }

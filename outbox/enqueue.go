@@ -39,6 +39,11 @@ type Operation struct {
 	Group string
 	// Params is frozen as JSON, of at most 8 MiB. Every call sends the same bytes.
 	Params any
+	// OwedSince, if set, is a time before which this operation cannot have been
+	// enqueued, such as when the provider created the payment. It must come out the
+	// same if the work is redone, so it is never the present time or that of a
+	// delivery. It lets [Outbox.Restored] tell new operations from lost ones.
+	OwedSince time.Time
 }
 
 // ID returns the operation's id, which depends only on its identity.
@@ -65,7 +70,7 @@ func Enqueue(ctx context.Context, tx store.Transactor, op Operation) (Enqueued, 
 
 	var existed bool
 	err = tx.InTx(ctx, func(ctx context.Context, tx store.Tx) (err error) {
-		existed, err = enqueue(ctx, tx.Records(), record)
+		existed, err = enqueue(ctx, tx.Records(), record, store.Memo{OwedSince: op.OwedSince.UTC()})
 		return err
 	})
 	if err != nil {
@@ -75,14 +80,14 @@ func Enqueue(ctx context.Context, tx store.Transactor, op Operation) (Enqueued, 
 	return Enqueued{ID: record.ID, Existed: existed}, nil
 }
 
-func enqueue(ctx context.Context, r store.Records, op *store.Operation) (existed bool, err error) {
+func enqueue(ctx context.Context, r store.Records, op *store.Operation, memo store.Memo) (existed bool, err error) {
 	op.CreatedAt = r.Now()
 	holder, err := r.AddOperation(ctx, op)
 	switch {
 	case err != nil:
 		return false, fmt.Errorf("outbox: %w", err)
 	case holder == nil:
-		return false, r.Schedule(ctx, newJob(op, op.CreatedAt))
+		return false, r.Schedule(ctx, newJob(op, memo))
 	case !bytes.Equal(holder.Digest, op.Digest) || holder.Subject != op.Subject || holder.Group != op.Group:
 		return false, retry.Permanent(fmt.Errorf("%w (destination %q); a second action needs a key of its own", ErrKeyReused, op.Destination))
 	}
@@ -93,6 +98,9 @@ func (op Operation) record() (*store.Operation, error) {
 	params, err := json.Marshal(op.Params)
 	if len(params) > maxParams {
 		err = fmt.Errorf("params are %d bytes long; the limit is %d", len(params), maxParams)
+	}
+	if year := op.OwedSince.UTC().Year(); !op.OwedSince.IsZero() && (year < 1970 || year > 9999) {
+		err = errors.Join(err, fmt.Errorf("OwedSince is in the year %d; were milliseconds read as seconds?", year))
 	}
 	err = errors.Join(err,
 		op.Scope.Environment.Validate(),
@@ -111,10 +119,10 @@ func (op Operation) record() (*store.Operation, error) {
 	}, nil
 }
 
-func newJob(op *store.Operation, now time.Time) store.Job {
+func newJob(op *store.Operation, memo store.Memo) store.Job {
 	job := store.Job{
 		ID: op.ID, Queue: queues.For(op.Scope.Environment, queues.Outbox, op.Destination), Tenant: op.Scope.Tenant,
-		Size: len(op.Params), Since: now, State: store.Pending,
+		Size: len(op.Params), Since: op.CreatedAt, State: store.Pending, Memo: memo,
 	}
 	if op.Group != "" {
 		job.Lane, job.Ordered = store.NewID("group", string(op.Scope.Environment), op.Scope.Tenant, op.Group).Int64(), true

@@ -1,7 +1,9 @@
 package outbox
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/tillhook/tillhook/retry"
@@ -34,6 +36,8 @@ type result struct {
 	started time.Time
 	// excused means that the whole destination is down, so the try is not counted.
 	excused bool
+	// running means that the call ignored its deadline, and has yet to return.
+	running bool
 }
 
 var errLapsed = retry.Because(retry.CauseCrash, errors.New("the process making the call stopped before it saved the outcome"))
@@ -53,9 +57,7 @@ func (d *Destination) begin(job store.Job, now time.Time) (store.Job, step) {
 		// Its holder may be frozen, and make the call at any time up to its deadline.
 		lastCall := job.ChangedAt.Add(d.Timeout)
 		job = d.after(job, result{step: send, err: errLapsed}, now)
-		if lastCall.After(m.LastCall) {
-			m.LastCall = lastCall
-		}
+		m.LastCall = later(m.LastCall, lastCall)
 		return job, halt
 	case m.Uncertain:
 		permit := d.permit(m, now)
@@ -64,7 +66,7 @@ func (d *Destination) begin(job store.Job, now time.Time) (store.Job, step) {
 			return job, lookup
 		}
 		if permit == "" {
-			return d.hold(job, d.whyNotSent(m, now)), halt
+			return hold(job, d.whyNotSent(m)), halt
 		}
 		m.Permit = permit
 	}
@@ -96,7 +98,8 @@ func (d *Destination) margin() time.Duration {
 func (d *Destination) after(job store.Job, r result, now time.Time) store.Job {
 	m := &job.Memo
 	job.Reason = r.err.Error()
-	absent := r.step == lookup && errors.Is(r.err, ErrAbsent)
+	// While a call is still running, finding nothing is no better than a failed look-up.
+	absent := r.step == lookup && errors.Is(r.err, ErrAbsent) && len(m.Running) == 0
 	if !r.excused && !absent {
 		m.Failures++
 	}
@@ -107,7 +110,10 @@ func (d *Destination) after(job store.Job, r result, now time.Time) store.Job {
 
 	if r.step == send {
 		if !nothingHappened(r.err) {
-			m.Uncertain, m.LastCall = true, now
+			m.Uncertain, m.LastCall = true, later(m.LastCall, now)
+		}
+		if r.running {
+			m.Running = append(slices.Clip(m.Running), job.Attempts)
 		}
 		m.LookedUp = false
 		switch {
@@ -116,19 +122,19 @@ func (d *Destination) after(job store.Job, r result, now time.Time) store.Job {
 		case !m.Uncertain:
 			return shut(job, store.DeadLetter)
 		case retry.ClassOf(r.err) == retry.Fatal:
-			return d.hold(job, "an earlier call's outcome is unknown, and sending it again was refused")
+			return hold(job, "an earlier call's outcome is unknown, and sending it again was refused")
 		case d.Lookup != nil || tries && d.permit(m, now.Add(delay)) != "":
 			return wait(job, store.Unknown, now.Add(delay))
 		case d.permit(m, now.Add(delay)) != "":
-			return d.hold(job, "the outcome is still unknown after the last attempt allowed")
+			return hold(job, "the outcome is still unknown after the last attempt allowed")
 		}
-		return d.hold(job, d.whyNotSent(m, now.Add(delay)))
+		return hold(job, d.whyNotSent(m))
 	}
 
 	landed := m.LastCall.Add(d.LandsWithin)
 	switch {
 	case errors.Is(r.err, ErrMismatch):
-		return d.hold(job, "the destination has something under this key that differs from the operation")
+		return hold(job, "the destination has something under this key that differs from the operation")
 	case absent && d.LandsWithin > 0 && !r.started.Before(landed):
 		if m.Uncertain, m.Permit = false, byAbsence; !tries {
 			return shut(job, store.DeadLetter)
@@ -140,11 +146,11 @@ func (d *Destination) after(job store.Job, r result, now time.Time) store.Job {
 	case absent && d.LandsWithin > 0:
 		return wait(job, store.Unknown, landed)
 	case absent:
-		return d.hold(job, "the outcome is unknown: a look-up found nothing, but the call may yet land")
+		return hold(job, "the outcome is unknown: a look-up found nothing, but the call may yet land")
 	case tries:
 		return wait(job, store.Unknown, now.Add(delay))
 	}
-	return d.hold(job, "the outcome is unknown and could not be looked up")
+	return hold(job, "the outcome is unknown and could not be looked up")
 }
 
 func retryAfter(err error) time.Duration {
@@ -152,11 +158,49 @@ func retryAfter(err error) time.Duration {
 	return min(d, time.Hour)
 }
 
-func (d *Destination) whyNotSent(m *store.Memo, at time.Time) string {
-	if d.KeyWindow > 0 && d.permit(m, at) == "" {
-		return "the reply was lost and the key window has passed"
+// whyNotSent explains why nothing permits another call.
+func (d *Destination) whyNotSent(m *store.Memo) string {
+	cause := "the reply was lost"
+	if m.Restore > 0 {
+		cause = reasonRestored
 	}
-	return "the reply was lost and the destination keeps no keys"
+	if d.KeyWindow > 0 {
+		return cause + " and the key window has passed"
+	}
+	return cause + " and the destination keeps no keys"
+}
+
+// ended returns a job's state once the call of an attempt that was left running has failed.
+func ended(job store.Job, attempt int, now time.Time) store.Job {
+	m := &job.Memo
+	m.Running = slices.DeleteFunc(slices.Clone(m.Running), func(n int) bool { return n == attempt })
+	m.LastCall = later(m.LastCall, now)
+	return job
+}
+
+// doubt returns the state of a job that may have been sent, unrecorded, between two times.
+func doubt(job store.Job, from, until time.Time) store.Job {
+	m := &job.Memo
+	m.Uncertain, m.LookedUp = true, false
+	m.FirstCall, m.LastCall = earlier(cmp.Or(m.FirstCall, from), from), later(m.LastCall, until)
+	switch job.State {
+	case store.Pending, store.Retryable:
+		job.State, job.Reason = store.Unknown, reasonRestored
+	case store.DeadLetter: // somebody may have retried it
+		return hold(job, reasonRestored)
+	}
+	return job
+}
+
+// reopen returns the state of a job for which an operator has asked for a step.
+// It grants nothing: [Destination.begin] still decides.
+func reopen(job store.Job, s step) store.Job {
+	job.Gate, job.State, job.Due = store.Open, store.Retryable, time.Time{}
+	if job.Memo.Uncertain {
+		job.State = store.Unknown
+	}
+	job.Memo.Failures, job.Memo.LookedUp = 0, s == send
+	return job
 }
 
 func wait(job store.Job, state store.State, until time.Time) store.Job {
@@ -169,10 +213,24 @@ func shut(job store.Job, state store.State) store.Job {
 	return job
 }
 
-func (d *Destination) hold(job store.Job, why string) store.Job {
+func hold(job store.Job, why string) store.Job {
 	job.Reason = why
 	if job.Memo.NextStep == "" {
 		job.Memo.NextStep = "Check at the destination whether it happened. If it did, settle it with the receipt; if not, reissue or abandon it."
 	}
 	return shut(job, store.Held)
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
 }

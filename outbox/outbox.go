@@ -3,7 +3,8 @@
 // [Enqueue] records an operation in the transaction that makes the change. An
 // [Outbox] then saves each attempt before the call and the receipt after it. A
 // call whose reply is lost is unknown, not failed: it is sent again only where
-// the [Destination] makes that safe, and is otherwise held for a person.
+// the [Destination] makes that safe, and is otherwise held for a person,
+// who starts from [Outbox.Status].
 package outbox
 
 import (
@@ -47,6 +48,16 @@ type Config struct {
 	// ended. Those cut short are unknown. The default is 5 seconds.
 	ShutdownGrace time.Duration
 
+	// Retention is how long a finished operation keeps its parameters, without
+	// which it cannot be reissued. They always stay until its outcome has been
+	// reported. The default is 30 days, and a negative value keeps them for ever.
+	Retention time.Duration
+
+	// RedeliveryWindow is how long a provider may go on delivering an event again.
+	// For that long after [Outbox.Restored], a new operation may be an old one. The
+	// default is 3 days, which is Stripe's and PayPal's.
+	RedeliveryWindow time.Duration
+
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 }
@@ -67,6 +78,10 @@ func New(db store.Store, cfg Config) (*Outbox, error) {
 	if err := errors.Join(err, cfg.Environment.Validate()); err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
+	if cfg.RedeliveryWindow < 0 {
+		return nil, errors.New("outbox: RedeliveryWindow may not be negative")
+	}
+	cfg.Retention, cfg.RedeliveryWindow = cmp.Or(cfg.Retention, 30*24*time.Hour), cmp.Or(cfg.RedeliveryWindow, 3*24*time.Hour)
 	destinations := make(map[string]Destination, len(cfg.Destinations))
 	for name, d := range cfg.Destinations {
 		d, err := d.check()
@@ -79,8 +94,8 @@ func New(db store.Store, cfg Config) (*Outbox, error) {
 	return &Outbox{db: db, cfg: cfg, timing: timing}, nil
 }
 
-// Run dispatches until ctx ends, and then returns nil, within a few seconds of
-// [Config.ShutdownGrace]. It outlasts any failure of the database.
+// Run dispatches, and applies [Config.Retention], until ctx ends. It then returns
+// nil, within a few seconds of [Config.ShutdownGrace]. It outlasts any failure of the database.
 func (o *Outbox) Run(ctx context.Context) error {
 	if len(o.cfg.Destinations) == 0 {
 		return errors.New("outbox: there are no Destinations to dispatch to")
@@ -90,6 +105,16 @@ func (o *Outbox) Run(ctx context.Context) error {
 	for name, d := range o.cfg.Destinations {
 		loops = append(loops, newDispatcher(o, runner, name, d).loop, newReporter(o, runner, name, d).loop)
 	}
+	if o.cfg.Retention > 0 {
+		runner.Go(func() { o.retain(ctx) })
+	}
 	runner.Run(ctx, func() {}, loops...)
 	return nil
+}
+
+// own sees to it that somebody answers for a job that is held.
+func (o *Outbox) own(job *store.Job) {
+	if job.State == store.Held {
+		job.Memo.Owner = cmp.Or(job.Memo.Owner, o.cfg.Owner)
+	}
 }

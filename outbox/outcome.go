@@ -6,11 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"sync/atomic"
-	"time"
 
 	"github.com/tillhook/tillhook"
 	"github.com/tillhook/tillhook/internal/claim"
 	"github.com/tillhook/tillhook/internal/queues"
+	"github.com/tillhook/tillhook/internal/text"
 	"github.com/tillhook/tillhook/retry"
 	"github.com/tillhook/tillhook/store"
 )
@@ -29,16 +29,32 @@ type Outcome struct {
 	// Receipt is set if the operation is settled, and Reason if it is not.
 	Receipt Receipt
 	Reason  string
+	// ReplacedBy is set if the operation was abandoned by [Outbox.Reissue], so the
+	// action is still owed. The new operation's outcomes name this one in Replaces.
+	ReplacedBy, Replaces store.ID
 }
 
 // outcomeJob is the duty to report an outcome. Being a job of its own, its
 // failures cost neither the receipt nor the operation's group anything.
-func outcomeJob(op *store.Operation, state store.State, reason string, now time.Time) store.Job {
-	return store.Job{
-		ID: store.NewID("outcome", rand.Text()), Queue: queues.For(op.Scope.Environment, queues.Outcome, op.Destination),
-		Tenant: op.Scope.Tenant, Lane: op.ID.Int64(), Ordered: true, Size: len(op.Params), Since: now, State: store.Pending,
-		Memo: store.Memo{Operation: op.ID, Outcome: state, OutcomeReason: reason},
+func outcomeJob(op *store.Operation, state store.State, logged store.Entry) store.Job {
+	job := store.Job{
+		ID: outcomeID(op.ID, state), Queue: queues.For(op.Scope.Environment, queues.Outcome, op.Destination),
+		Tenant: op.Scope.Tenant, Lane: op.ID.Int64(), Ordered: true, Size: len(op.Params), Since: logged.At, State: store.Pending,
+		Memo: store.Memo{Operation: op.ID, Outcome: state, OutcomeReason: text.Clip(logged.Reason, text.MaxReason)},
 	}
+	for _, link := range logged.Detail.Links {
+		job.Memo.ReplacedBy = link.Operation
+	}
+	return job
+}
+
+// outcomeID names the job that reports an outcome. An operation reaches each
+// finished state once, so retention can ask for those by name.
+func outcomeID(op store.ID, state store.State) store.ID {
+	if !state.Finished() {
+		return store.NewID("outcome", rand.Text())
+	}
+	return store.NewID("outcome", op.String(), string(state))
 }
 
 // maxReports bounds the outcomes that one destination has in hand.
@@ -68,9 +84,9 @@ func (p *reporter) Room() claim.Room {
 
 // Take implements [claim.Policy].
 func (p *reporter) Take(ctx context.Context, r store.Records, jobs []store.Job) ([]store.Change, func(), error) {
-	changes := make([]store.Change, len(jobs))
+	changes, ids := make([]store.Change, len(jobs)), make([]store.ID, len(jobs))
 	for i, job := range jobs {
-		changes[i] = p.runner.Lease(job, store.Processing, r.Now())
+		changes[i], ids[i] = p.runner.Lease(job, store.Processing, r.Now()), job.Memo.Operation
 	}
 	if p.dest.OnOutcome == nil { // Settle and Cancel cannot know that
 		for i := range changes {
@@ -79,13 +95,13 @@ func (p *reporter) Take(ctx context.Context, r store.Records, jobs []store.Job) 
 		return changes, func() {}, nil
 	}
 
-	ops, err := load(ctx, r, jobs, func(j store.Job) store.ID { return j.Memo.Operation }, store.Load{Payload: true})
+	ops, err := load(ctx, r, store.Load{Payload: true}, ids...)
 	return changes, func() {
-		for _, c := range changes {
+		for i, c := range changes {
 			p.inHand.Add(1)
 			lease := p.runner.Hold(c.Job)
 			p.runner.Go(func() {
-				p.report(c.Job, ops[c.Memo.Operation])
+				p.report(c.Job, ops[i])
 				lease.Drop()
 				p.inHand.Add(-1)
 				p.loop.Reconsider()
@@ -95,7 +111,10 @@ func (p *reporter) Take(ctx context.Context, r store.Records, jobs []store.Job) 
 }
 
 func (p *reporter) report(job store.Job, op *store.Operation) {
-	outcome := Outcome{ID: op.ID, Scope: op.Scope, Subject: op.Subject, Key: op.Key, Params: op.Params, State: job.Memo.Outcome, Reason: job.Memo.OutcomeReason}
+	outcome := Outcome{
+		ID: op.ID, Scope: op.Scope, Subject: op.Subject, Key: op.Key, Params: op.Params,
+		State: job.Memo.Outcome, Reason: job.Memo.OutcomeReason, ReplacedBy: job.Memo.ReplacedBy, Replaces: op.Replaces,
+	}
 	if outcome.State == store.Settled {
 		outcome.Receipt.Ref = op.Receipt
 	}

@@ -2,26 +2,19 @@ package outbox
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 
 	"github.com/tillhook/tillhook/internal/provenance"
 	"github.com/tillhook/tillhook/internal/text"
-	"github.com/tillhook/tillhook/retry"
 	"github.com/tillhook/tillhook/store"
 )
 
-// How a receipt came, and how a cancellation is logged. These are stored.
+// How a receipt came. These are stored.
 const (
-	byReply   = "reply"
-	byLookup  = "lookup"
-	byHost    = "host"
-	cancelled = "cancelled"
+	byReply    = "reply"
+	byLookup   = "lookup"
+	byHost     = "host"
+	byOperator = "operator"
 )
-
-// ErrMayHaveHappened is why [Cancel] refuses. It is permanent.
-var ErrMayHaveHappened = errors.New("outbox: the operation may have happened")
 
 // Settle records a receipt that reached the host by another way, such as the
 // destination's own webhook. It settles the operation for good, whatever its
@@ -41,10 +34,11 @@ func Settle(ctx context.Context, tx store.Transactor, id store.ID, receipt Recei
 
 // settleAsFound settles an operation in whatever state it is.
 func settleAsFound(ctx context.Context, r store.Records, id store.ID, receipt store.Entry, report bool) (bool, error) {
-	op, err := lock(ctx, r, id)
+	ops, err := load(ctx, r, store.Load{Lock: true}, id)
 	if err != nil {
 		return false, err
 	}
+	op := ops[0]
 	receipt.Ref, receipt.Scope, receipt.At = op.ID, op.Scope, r.Now()
 	switch {
 	case op.State() != store.Settled:
@@ -77,67 +71,9 @@ func finish(ctx context.Context, r store.Records, op *store.Operation, state sto
 		}
 	}
 	if report {
-		if err := r.Schedule(ctx, outcomeJob(op, state, entry.Reason, entry.At)); err != nil {
+		if err := r.Schedule(ctx, outcomeJob(op, state, entry)); err != nil {
 			return err
 		}
 	}
 	return r.Append(ctx, entry)
-}
-
-// Cancel abandons an operation that cannot have happened: one never sent, or
-// whose every call is proved to have had no effect. For any other it returns
-// [ErrMayHaveHappened]. Cancelling twice is no error.
-func Cancel(ctx context.Context, tx store.Transactor, id store.ID, reason string) error {
-	err := tx.InTx(ctx, func(ctx context.Context, tx store.Tx) error {
-		r := tx.Records()
-		op, err := lock(ctx, r, id)
-		if err != nil {
-			return err
-		}
-		if op.State() == store.Abandoned {
-			log, err := r.Log(ctx, store.LogQuery{Refs: []store.ID{id}})
-			if err != nil || slices.ContainsFunc(log, func(e store.Entry) bool { return e.Detail.Step == cancelled }) {
-				return err
-			}
-		}
-		if mayHaveHappened(op) {
-			return retry.Permanent(fmt.Errorf("%w: it is %s", ErrMayHaveHappened, op.State()))
-		}
-		entry := store.Entry{
-			Ref: id, Kind: store.AttemptEntry, Scope: op.Scope, At: r.Now(),
-			Outcome: string(store.Abandoned), Reason: reason, Detail: store.Detail{Step: cancelled},
-		}
-		return abandon(ctx, r, op, entry)
-	})
-	if err == nil {
-		provenance.From(ctx).Trail.Add(store.Link{Operation: id, Existed: true})
-	}
-	return err
-}
-
-func mayHaveHappened(op *store.Operation) bool {
-	return op.Job == nil || op.Job.State == store.Sending || op.Job.Memo.Uncertain
-}
-
-func abandon(ctx context.Context, r store.Records, op *store.Operation, entry store.Entry) error {
-	if err := r.SetAbandoned(ctx, op.ID, true); err != nil {
-		return err
-	}
-	return finish(ctx, r, op, store.Abandoned, entry, true)
-}
-
-// lock reads an operation, which then cannot change until the transaction ends.
-func lock(ctx context.Context, r store.Records, id store.ID) (*store.Operation, error) {
-	ops, err := r.Operations(ctx, store.OperationQuery{IDs: []store.ID{id}, Load: store.Load{Lock: true}})
-	if err != nil {
-		return nil, fmt.Errorf("outbox: %w", err)
-	}
-	if len(ops) == 0 {
-		return nil, notFound(id)
-	}
-	return &ops[0], nil
-}
-
-func notFound(id store.ID) error {
-	return fmt.Errorf("outbox: operation %s: %w", id, store.ErrNotFound)
 }

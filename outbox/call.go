@@ -1,0 +1,67 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tillhook/tillhook/internal/claim"
+	"github.com/tillhook/tillhook/retry"
+	"github.com/tillhook/tillhook/store"
+)
+
+// A try is a step that has been leased.
+type try struct {
+	step     step
+	job      store.Job
+	op       *store.Operation
+	call     *Call
+	deadline time.Time // on this machine's clock, which runs on while the process is frozen
+}
+
+var errTooLate = NotDone(retry.Because(retry.CauseTimeout, errors.New("the call's time ran out before it could start")))
+
+// run makes a call and saves its outcome.
+func (d *dispatcher) run(t try, lease *claim.Lease) {
+	deadline := t.deadline
+	if t.step == send && t.job.Memo.Uncertain && t.job.Memo.Permit == byKeyWindow {
+		left := t.job.Memo.FirstCall.Add(d.dest.KeyWindow).Sub(t.job.ChangedAt)
+		deadline = deadline.Add(min(0, left-d.dest.Timeout))
+	}
+	ctx, cancel := context.WithDeadline(d.runner.Working, deadline)
+	defer cancel()
+
+	var receipt Receipt
+	done := claim.Start(func() (err error) {
+		defer d.adjust(func() { d.calls-- })
+		switch {
+		case ctx.Err() != nil || lease.Lapsed():
+			err = errTooLate
+		case t.step == lookup:
+			receipt, err = d.dest.Lookup(ctx, t.call)
+		default:
+			receipt, err = d.dest.Send(ctx, t.call)
+		}
+		return err
+	})
+	returned, err := claim.Await(ctx, done)
+	if err == nil {
+		d.saveReceipt(t, receipt)
+	} else {
+		d.saveFailure(t, result{step: t.step, err: err, started: t.job.ChangedAt, running: !returned})
+	}
+	lease.Drop()
+	d.adjust(func() { d.unsaved, d.bytes = d.unsaved-1, d.bytes-t.job.Size })
+
+	if !returned { // it has been saved as unknown, but may still succeed
+		select {
+		case err := <-done:
+			if err == nil {
+				d.saveReceipt(t, receipt)
+			} else if t.step == send {
+				d.saveEnd(t)
+			}
+		case <-d.runner.Working.Done():
+		}
+	}
+}

@@ -1,0 +1,228 @@
+package outbox
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tillhook/tillhook"
+	"github.com/tillhook/tillhook/internal/audit"
+	"github.com/tillhook/tillhook/store"
+)
+
+const (
+	// reconciliationWindow is as far back as providers list their events.
+	reconciliationWindow = 30 * 24 * time.Hour
+	// clockSkew allows for [Operation.OwedSince] coming from another's clock.
+	clockSkew   = time.Minute
+	restorePage = 1000
+
+	reasonRestored = "it may have been sent in the time lost to a restore"
+)
+
+// A restore is an interval of which the database knows nothing. Its JSON is stored.
+type restore struct {
+	Since time.Time `json:"since"`
+	At    time.Time `json:"at"`
+	// Lost events may come back by webhook until Redelivery, and by
+	// reconciliation until Reconciliation.
+	Redelivery     time.Time `json:"redelivery"`
+	Reconciliation time.Time `json:"reconciliation"`
+}
+
+// Restored declares that the database has been restored from a backup, and
+// knows nothing of what happened after since. If in doubt, give an earlier
+// time. Call it before any dispatcher runs on the restored database; one that
+// has lost its connection counts as running.
+//
+// Operations that may have been sent in the lost time become unknown, with
+// their key window counted from since at the latest. As ever, they are then
+// looked up, sent where the [Destination] makes that safe, or held. They are:
+//
+//   - every operation that is unfinished now;
+//   - one enqueued later whose [Operation.OwedSince] is before now, however much later;
+//   - one enqueued later without OwedSince, if that is within
+//     [Config.RedeliveryWindow] of now (3 days), or else within 30 days and for an
+//     event that arrived before that window closed or came by reconciliation.
+//
+// Nothing tells a lost event that its provider delivers again from a new one,
+// so the last rule takes in new orders too. To spare them, set OwedSince, or
+// end the rule early with [Outbox.Recovered]. Past those limits an operation
+// without OwedSince is taken to be new, and is sent.
+//
+// If Restored fails, call it again.
+func (o *Outbox) Restored(ctx context.Context, actor tillhook.Actor, since time.Time) error {
+	action := o.action(actor, "restored")
+	action.Target = "since " + since.UTC().Format(time.RFC3339)
+	var at time.Time
+	err := o.editRestores(ctx, action, func(restores []restore, now time.Time) ([]restore, error) {
+		if at = now; since.IsZero() || since.After(now) {
+			return nil, errors.New("outbox: since must be a time in the past: when the backup was begun")
+		}
+		return append(restores, restore{
+			Since: since, At: now, Redelivery: now.Add(o.cfg.RedeliveryWindow), Reconciliation: now.Add(reconciliationWindow),
+		}), nil
+	})
+	if err != nil {
+		return err
+	}
+	// The record alone stops blind sends. This shows it in each operation's state.
+	unfinished := store.OperationQuery{
+		Filter: store.Filter{Until: at.Add(time.Microsecond), Limit: restorePage},
+		States: []store.State{store.Pending, store.Sending, store.Retryable, store.Unknown, store.Held, store.DeadLetter},
+	}
+	if err := o.eachPage(ctx, unfinished, store.Load{Restores: true}, o.markRestored); err != nil {
+		return audit.Fail(ctx, o.db, action, fmt.Errorf("outbox: %w", err))
+	}
+	return nil
+}
+
+// Recovered declares that every event lost to a restore is back in the inbox,
+// as it is after a conclusive reconciliation of each provider. Any further
+// delivery of one is a duplicate, so events that arrive from now on, and
+// operations that no event causes, are taken to be new. See [Outbox.Restored].
+func (o *Outbox) Recovered(ctx context.Context, actor tillhook.Actor) error {
+	return o.editRestores(ctx, o.action(actor, "recovered"), func(restores []restore, now time.Time) ([]restore, error) {
+		if len(restores) == 0 {
+			return nil, fmt.Errorf("%w: no restore has been declared", ErrNotAllowed)
+		}
+		for i := range restores {
+			s := &restores[i]
+			s.Redelivery, s.Reconciliation = earlier(s.Redelivery, now), earlier(s.Reconciliation, now)
+		}
+		return restores, nil
+	})
+}
+
+func (o *Outbox) editRestores(ctx context.Context, action audit.Action, edit func([]restore, time.Time) ([]restore, error)) error {
+	return audit.Do(ctx, o.db, action, func(ctx context.Context, r store.Records, a *audit.Action) error {
+		doc := store.Document{Kind: store.Restores, Key: string(o.cfg.Environment), Scope: a.Scope}
+		stored, err := r.Documents(ctx, store.DocumentQuery{Kind: doc.Kind, Key: doc.Key})
+		if err != nil {
+			return err
+		}
+		if len(stored) > 0 {
+			doc = stored[0]
+		}
+		restores, err := parseRestores(doc.Body)
+		if err != nil {
+			return err
+		}
+		doc.At = r.Now()
+		if restores, err = edit(restores, doc.At); err != nil {
+			return err
+		}
+		if doc.Body, err = json.Marshal(restores); err != nil {
+			return fmt.Errorf("outbox: %w", err)
+		}
+		if put, err := r.Put(ctx, &doc); err != nil || put {
+			return err
+		}
+		return store.ErrFenced
+	})
+}
+
+func parseRestores(body []byte) (restores []restore, err error) {
+	if len(body) > 0 {
+		if err := json.Unmarshal(body, &restores); err != nil {
+			return nil, fmt.Errorf("outbox: the record of restores is damaged: %w", err)
+		}
+	}
+	return restores, nil
+}
+
+func (o *Outbox) markRestored(ctx context.Context, r store.Records, ops []*store.Operation) error {
+	doubted, err := applyRestores(ctx, r, ops...)
+	if err != nil {
+		return err
+	}
+	for _, op := range doubted {
+		change := op.Job.Change(r.Now())
+		o.own(&change.Job)
+		if err := errors.Join(r.Update(ctx, change), r.Append(ctx, restoredEntry(op, change.ChangedAt))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func restoredEntry(op *store.Operation, now time.Time) store.Entry {
+	return store.Entry{Ref: op.ID, Kind: store.AttemptEntry, Scope: op.Scope, At: now, Outcome: string(op.Job.State), Reason: reasonRestored}
+}
+
+// applyRestores changes, in memory, the job of each operation that a restore
+// newly puts in doubt, and returns those. The operations are of one environment,
+// and were loaded with their Restores. It reads only in the month after a restore.
+func applyRestores(ctx context.Context, r store.Reader, ops ...*store.Operation) (doubted []*store.Operation, err error) {
+	if len(ops) == 0 {
+		return nil, nil
+	}
+	restores, err := parseRestores(ops[0].Restores)
+	if err != nil || len(restores) == 0 {
+		return nil, err
+	}
+	causes, err := loadCauses(ctx, r, ops, restores[len(restores)-1].horizon())
+	if err != nil {
+		return nil, err
+	}
+	for _, op := range ops {
+		if op.Job == nil {
+			continue
+		}
+		before := op.Job.Memo.Restore
+		for i, s := range restores {
+			if i >= before && s.covers(op, causes[op.Event]) {
+				*op.Job = doubt(*op.Job, earlier(s.Since, op.CreatedAt), s.At)
+				op.Job.Memo.Restore = i + 1
+			}
+		}
+		if op.Job.Memo.Restore != before {
+			doubted = append(doubted, op)
+		}
+	}
+	return doubted, nil
+}
+
+// loadCauses reads the events behind the operations that were enqueued before a time.
+func loadCauses(ctx context.Context, r store.Reader, ops []*store.Operation, before time.Time) (map[store.ID]*store.Event, error) {
+	var ids []store.ID
+	for _, op := range ops {
+		if !op.Event.IsZero() && op.CreatedAt.Before(before) {
+			ids = append(ids, op.Event)
+		}
+	}
+	causes := make(map[store.ID]*store.Event, len(ids))
+	if len(ids) == 0 {
+		return causes, nil
+	}
+	events, err := r.Events(ctx, store.EventQuery{IDs: ids, Load: store.Load{Bare: true}})
+	for i := range events {
+		causes[events[i].ID] = &events[i]
+	}
+	return causes, err
+}
+
+// horizon is when an operation's cause stops mattering.
+func (s restore) horizon() time.Time { return s.At.Add(reconciliationWindow) }
+
+// covers reports whether an unfinished operation may have been sent in the lost time.
+func (s restore) covers(op *store.Operation, cause *store.Event) bool {
+	owed := op.Job.Memo.OwedSince
+	switch {
+	case !op.CreatedAt.After(s.At):
+		return true
+	case !op.Replaces.IsZero(): // a person has decided on it since
+		return false
+	case !owed.IsZero():
+		return owed.Before(s.At.Add(clockSkew))
+	case op.CreatedAt.Before(s.Redelivery):
+		return true
+	case cause == nil || !op.CreatedAt.Before(s.horizon()):
+		return false
+	case cause.Origin == store.ByReconciliation && cause.ReceivedAt.Before(s.Reconciliation):
+		return true
+	}
+	return cause.ReceivedAt.Before(s.Redelivery)
+}

@@ -1,0 +1,137 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tillhook/tillhook/retry"
+	"github.com/tillhook/tillhook/store"
+)
+
+// saveReceipt settles a try's operation, whatever has become of it meanwhile.
+func (d *dispatcher) saveReceipt(t try, receipt Receipt) {
+	d.adjust(func() {
+		d.breaker.answered()
+		d.receipts[t.op.ID] = true
+	})
+	defer d.adjust(func() { delete(d.receipts, t.op.ID) })
+
+	now := d.db.Now()
+	entry := d.entry(t.op, t.job, t.step, t.job.ChangedAt, now)
+	entry.Kind, entry.Outcome, entry.Token = store.ReceiptEntry, byReply, receipt.Ref
+	if t.step == lookup {
+		entry.Outcome = byLookup
+	}
+	op := *t.op
+	op.Job = &t.job
+	err := d.runner.Save(func(ctx context.Context, r store.Records) error {
+		return settle(ctx, r, &op, entry, d.dest.OnOutcome != nil)
+	})
+	if errors.Is(err, store.ErrFenced) {
+		// It is saved already, or the lease has lapsed. A receipt stands either way.
+		err = d.saveAsFound(func(ctx context.Context, r store.Records) error {
+			_, err := settleAsFound(ctx, r, op.ID, entry, d.dest.OnOutcome != nil)
+			return err
+		})
+	}
+	if err != nil {
+		d.cfg.Logger.ErrorContext(d.runner.Working, "tillhook: a receipt could not be saved; its operation will be unknown",
+			"destination", d.name, "operation", op.ID, "receipt", receipt.Ref, "error", err)
+	}
+}
+
+// saveAsFound saves a write that reads its operation first. One that a restore
+// has removed will not come back by trying.
+func (d *dispatcher) saveAsFound(write func(context.Context, store.Records) error) error {
+	return d.runner.Save(func(ctx context.Context, r store.Records) error {
+		err := write(ctx, r)
+		if errors.Is(err, store.ErrNotFound) {
+			return fmt.Errorf("%w: %w", store.ErrFenced, err)
+		}
+		return err
+	})
+}
+
+// saveEnd records that a send which was left running has failed.
+func (d *dispatcher) saveEnd(t try) {
+	// If this fails, absence goes on proving nothing.
+	_ = d.saveAsFound(func(ctx context.Context, r store.Records) error {
+		ops, err := load(ctx, r, store.Load{Lock: true}, t.op.ID)
+		if err != nil {
+			return err
+		}
+		job := ops[0].Job
+		if job == nil || !slices.Contains(job.Memo.Running, t.job.Attempts) {
+			return nil
+		}
+		change := ended(*job, t.job.Attempts, r.Now()).Change(r.Now())
+		if job.Gate == store.Leased && job.State == store.Unknown { // this fences off a look-up, so do not wait for it
+			change.Gate = store.Open
+		}
+		return r.Update(ctx, change)
+	})
+}
+
+func (d *dispatcher) saveFailure(t try, res result) {
+	now, err := d.db.Now(), res.err
+	d.adjust(func() {
+		switch {
+		case t.step == lookup && (errors.Is(err, ErrAbsent) || errors.Is(err, ErrMismatch)):
+			// That look-ups are answered says nothing of sends.
+		case retry.ClassOf(err) == retry.Fatal:
+			d.breaker.answered()
+		default:
+			d.breaker.failure(t.op.ID, err, res.started, now)
+			res.excused = d.breaker.down()
+		}
+	})
+	next := d.dest.after(t.job, res, now)
+	// If it is fenced, whoever took the operation over has called it unknown.
+	_ = d.runner.Save(func(ctx context.Context, r store.Records) error {
+		change, err := d.moveOn(ctx, r, t.op, t.job, next, &res)
+		if err != nil {
+			return err
+		}
+		return r.Update(ctx, change)
+	})
+	if next.Gate == store.Timed {
+		d.loop.PokeAt(d.queue, next.Due)
+	}
+}
+
+// moveOn logs that a job moves to next without a receipt, because of res if a
+// step was made, and returns the change.
+func (d *dispatcher) moveOn(ctx context.Context, r store.Records, op *store.Operation, job, next store.Job, res *result) (store.Change, error) {
+	now := r.Now()
+	change := next.Change(now)
+	entry := d.entry(op, job, halt, now, now)
+	entry.Reason = next.Reason
+	if res != nil {
+		entry = d.entry(op, job, res.step, res.started, now)
+		entry.Reason = res.err.Error()
+		entry.Detail.Class, entry.Detail.Cause = string(retry.ClassOf(res.err)), string(retry.CauseOf(res.err))
+	}
+	entry.Kind, entry.Outcome = store.AttemptEntry, string(next.State)
+
+	d.own(&change.Job)
+	if next.State == store.DeadLetter && d.dest.OnOutcome != nil {
+		if err := r.Schedule(ctx, outcomeJob(op, store.DeadLetter, entry)); err != nil {
+			return change, err
+		}
+	}
+	return change, r.Append(ctx, entry)
+}
+
+func (d *dispatcher) entry(op *store.Operation, job store.Job, s step, started, now time.Time) store.Entry {
+	entry := store.Entry{
+		Ref: op.ID, Scope: op.Scope, At: now,
+		Detail: store.Detail{Attempt: job.Attempts, Step: string(s), Took: now.Sub(started), Release: d.cfg.Release},
+	}
+	if s == send {
+		entry.Detail.Permit = job.Memo.Permit
+	}
+	return entry
+}
