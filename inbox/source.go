@@ -181,7 +181,7 @@ func (rc *Receiver) identity(ev verify.Event) store.ID {
 		// Two shops' senders may count their events alike.
 		account = "tenant " + rc.source.Tenant
 	}
-	return store.NewID("event", rc.source.Verifier.Provider(), string(ev.Environment), account, ev.ID)
+	return store.NewID("event", rc.source.Verifier.Provider(), string(ev.Environment), account, ev.ID).Under(ev.ID)
 }
 
 func digest(eventType string, content []byte) []byte {

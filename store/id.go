@@ -25,14 +25,12 @@ func NewID(parts ...string) ID {
 	return ID(sum[:len(ID{})])
 }
 
-// SubjectPrefix is how many leading bytes of an effect's id come from its
-// subject alone, which lets the primary key find a subject's effects.
-const SubjectPrefix = 6
-
-// Under returns id with its leading bytes taken from subject. See [SubjectPrefix].
-func (id ID) Under(subject string) ID {
-	prefix := NewID(subject)
-	copy(id[:SubjectPrefix], prefix[:])
+// Under returns id with its first six bytes taken from name, so that the primary
+// key finds it by that name. An effect's id must be under its subject, and an
+// event's under the provider's id, if there is one.
+func (id ID) Under(name string) ID {
+	prefix := NewID(name)
+	copy(id[:6], prefix[:])
 	return id
 }
 

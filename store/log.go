@@ -36,6 +36,7 @@ type Entry struct {
 	Outcome string         `json:"outcome"`
 	Reason  string         `json:"reason,omitempty"`
 	// Token is an outside id that can be searched for: a delivery id or a receipt.
+	// An audit entry has none.
 	Token  string `json:"token,omitempty"`
 	Detail Detail `json:"detail,omitzero" db:"-"`
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -61,7 +60,7 @@ func (p *pipeline) wire(batch int) (err error) {
 	}
 	p.out, err = outbox.New(p.db, outbox.Config{
 		Environment:  tillhook.Test,
-		Destinations: map[string]outbox.Destination{"warehouse": {Send: p.ship, Concurrency: cmp.Or(p.env.workers, 256)}},
+		Destinations: map[string]outbox.Destination{"warehouse": {Send: p.ship, Concurrency: max(p.env.workers, 256)}},
 	})
 	return err
 }

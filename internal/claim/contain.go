@@ -24,15 +24,43 @@ func Catch(fn func() error) (err error) {
 var errExited = retry.Because(retry.CausePanic, errors.New("runtime.Goexit was called"))
 
 // Start runs the host's code in a goroutine, and yields its error.
-func Start(fn func() error) <-chan error {
+func Start(fn func() error) <-chan error { return start(func(task func()) { go task() }, fn) }
+
+func start(spawn func(func()), fn func() error) <-chan error {
 	done := make(chan error, 1)
-	go func() {
+	spawn(func() {
 		err := errExited
 		defer func() { done <- err }()
 		err = Catch(fn)
-	}()
+	})
 	return done
 }
+
+// spawn is the go statement, on a goroutine that has grown its stack already if one is idle.
+func (r *Runner) spawn(task func()) {
+	select {
+	case r.idle <- task:
+		return
+	default:
+	}
+	go func() {
+		for {
+			task()
+			if r.idlers.Add(1) > maxIdlers {
+				r.idlers.Add(-1)
+				return
+			}
+			select {
+			case task = <-r.idle:
+				r.idlers.Add(-1)
+			case <-r.Working.Done():
+				return
+			}
+		}
+	}()
+}
+
+const maxIdlers = 32
 
 // heed is how long code has to return once its context has ended.
 const heed = 100 * time.Millisecond
@@ -71,7 +99,7 @@ func (r *Runner) Work(ctx context.Context, opts store.WorkOptions, advice string
 	}
 
 	var timer *time.Timer
-	_, err := Await(ctx, Start(func() error {
+	_, err := Await(ctx, start(r.spawn, func() error {
 		defer func() {
 			if timer != nil {
 				timer.Stop()

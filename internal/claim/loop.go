@@ -48,7 +48,7 @@ type queue struct {
 	tenant    string
 	from      int64
 	hintUntil time.Time
-	scan      int
+	blocked   int
 }
 
 // NewLoop returns a loop for [Runner.Run]. Its claims take turns with all that
@@ -158,7 +158,7 @@ func (l *Loop) next() (q *queue, promote bool, wait time.Duration) {
 
 const (
 	maxScan  = 4096
-	maxPause = 10 * time.Millisecond
+	maxPause = 25 * time.Millisecond
 	// A claim that takes longer than this may be walking over dead rows.
 	slowClaim = 25 * time.Millisecond
 )
@@ -183,7 +183,7 @@ func (l *Loop) claim(q *queue, promote bool, room Room) (pause time.Duration, er
 		asked := time.Now()
 		claimed, err = rec.Claim(ctx, store.Claim{
 			Queue: q.name, Lock: l.lock, Switch: l.toggle, Now: rec.Now(), Promote: promote,
-			Tenant: q.tenant, From: q.from, Skip: room.Skip, Limit: room.Jobs, Bytes: room.Bytes, Scan: q.scan,
+			Tenant: q.tenant, From: q.from, Skip: room.Skip, Limit: room.Jobs, Bytes: room.Bytes, Scan: room.Jobs + q.blocked,
 		})
 		if took = time.Since(asked); err != nil || len(claimed.Jobs) == 0 {
 			return err
@@ -210,14 +210,14 @@ func (l *Loop) claim(q *queue, promote bool, room Room) (pause time.Duration, er
 	if !hinted && took > slowClaim {
 		q.hintUntil = began.Add(5 * took)
 	}
-	// Look further while most of what is there stands behind something else.
-	if q.scan = 0; claimed.More && claimed.Parked > len(claimed.Jobs) {
-		q.scan = min(maxScan, 2*(claimed.Parked+len(claimed.Jobs)))
+	// Look further while much of what is there stands behind something else.
+	if q.blocked = claimed.Blocked; claimed.More && claimed.Blocked > len(claimed.Jobs) {
+		q.blocked = min(maxScan, 2*claimed.Blocked)
 	}
 
 	switch {
 	case claimed.More && promote: // more may be due too
-		l.PokeAt(q.name, r.db.Now().Add(10*maxPause))
+		l.PokeAt(q.name, r.db.Now().Add(4*maxPause))
 		fallthrough
 	case claimed.More:
 		l.Poke(q.name)

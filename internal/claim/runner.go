@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tillhook/tillhook/internal/batch"
@@ -57,6 +58,8 @@ type Runner struct {
 	stopWork   context.CancelCauseFunc
 	stopSaving context.CancelFunc
 	tasks      sync.WaitGroup
+	idle       chan func()
+	idlers     atomic.Int32
 
 	mu     sync.Mutex
 	leases map[*Lease]struct{}
@@ -64,7 +67,7 @@ type Runner struct {
 
 // NewRunner returns a runner whose work has the values of ctx.
 func NewRunner(ctx context.Context, db store.Store, timing Timing, log *slog.Logger) *Runner {
-	r := &Runner{Timing: timing, db: db, log: log, leases: map[*Lease]struct{}{}}
+	r := &Runner{Timing: timing, db: db, log: log, idle: make(chan func()), leases: map[*Lease]struct{}{}}
 	r.Working, r.stopWork = context.WithCancelCause(context.WithoutCancel(ctx))
 	r.saving, r.stopSaving = context.WithCancel(context.WithoutCancel(ctx))
 	r.saver = batch.New(db, storeTimeout, func(ctx context.Context, rec store.Records, writes []func(context.Context, store.Records) error) error {

@@ -21,8 +21,8 @@ type dialect struct {
 	// direct means that the first connection did not lead to a pooler.
 	direct bool
 	// isPQ means that the driver is lib/pq, which can return rows from the last of several statements.
-	isPQ  bool
-	forms sync.Map // formKey → *form
+	isPQ          bool
+	forms, merged sync.Map // formKey and mergeKey → *form
 }
 
 func newDialect(ctx context.Context, db *sql.DB, schema string) (*dialect, error) {
@@ -62,11 +62,11 @@ const (
 	beginRead = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
 	// The store's own transactions are short, and one that is frozen or stuck
 	// must soon let go of the claim lock.
-	beginWrite = beginWork + "; " + pin + "; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off" +
-		"; SET LOCAL lock_timeout = 2000; SET LOCAL idle_in_transaction_session_timeout = 5000"
+	beginWrite = beginWork + "; " + pin + "; SET LOCAL enable_bitmapscan = off; SET LOCAL plan_cache_mode = force_generic_plan" +
+		"; SET LOCAL jit = off; SET LOCAL lock_timeout = 2000; SET LOCAL idle_in_transaction_session_timeout = 5000"
 
-	pin   = "SET LOCAL enable_seqscan = off; SET LOCAL plan_cache_mode = force_generic_plan"
-	unpin = "SET LOCAL enable_seqscan TO DEFAULT; SET LOCAL plan_cache_mode TO DEFAULT" // for the host's deferred triggers
+	pin   = "SET LOCAL enable_seqscan = off"
+	unpin = "SET LOCAL enable_seqscan TO DEFAULT" // for the host's deferred triggers
 )
 
 func (d *dialect) Begin(mode sqlstore.Mode, opts store.WorkOptions) string {

@@ -17,6 +17,7 @@ type form struct {
 	pieces []string
 	slots  []int
 	spread spread
+	params int
 	fenced bool
 }
 
@@ -30,8 +31,8 @@ const (
 )
 
 type formKey struct {
-	sql  string
-	many bool
+	sql         string
+	many, added bool
 }
 
 // chunkSize is how many rows a statement takes at once.
@@ -39,18 +40,21 @@ func chunkSize(sql string) int {
 	switch {
 	case strings.Contains(sql, "{each "):
 		return 32 // each row is compared with each
-	case strings.Contains(sql, " rows}"), strings.Contains(sql, "{any "):
+	case strings.Contains(sql, " rows}"), strings.Contains(sql, "{values}"), strings.Contains(sql, "{any "):
 		return 4096
 	}
 	return 1
 }
 
-func (d *dialect) form(stmt *sqlstore.Statement, rows []sqlstore.Row) *form {
-	key := formKey{stmt.SQL, len(rows) > 1}
+func (d *dialect) form(step sqlstore.Step, rows []sqlstore.Row) *form {
+	stmt, key := *step.Statement, formKey{step.SQL, len(rows) > 1, step.Added != nil}
 	if f, ok := d.forms.Load(key); ok {
 		return f.(*form)
 	}
-	f := render(stmt, rows[0], key.many, qualifier(d.schema))
+	if key.added {
+		stmt.SQL += " RETURNING id"
+	}
+	f := render(&stmt, rows[0], key.many, qualifier(d.schema))
 	if stmt.Plan == sqlstore.AdHoc {
 		return f
 	}
@@ -59,7 +63,7 @@ func (d *dialect) form(stmt *sqlstore.Statement, rows []sqlstore.Row) *form {
 }
 
 var (
-	mark          = regexp.MustCompile(`\{(from|using|each|any|for) ([\w. ]+)\}|\{in\(\}|\{\)\}|\{position\}|\$(\d+)|\btillhook_`)
+	mark          = regexp.MustCompile(`\{(from|using|each|any|for) ([\w. ]+)\}|\{in\(\}|\{\)\}|\{position\}|\{values\}|\$(\d+)|\btillhook_`)
 	parameterMark = regexp.MustCompile(`"(?:[^"]|"")*"|\$(\d+)`) // skips quoted names, which may hold anything
 )
 
@@ -73,10 +77,9 @@ func render(stmt *sqlstore.Statement, sample sqlstore.Row, many bool, schema str
 		f.spread = columns
 	}
 
-	params := 0
 	param := func(sqlType string) string {
-		params++
-		return "$" + strconv.Itoa(params) + "::" + sqlType
+		f.params++
+		return "$" + strconv.Itoa(f.params) + "::" + sqlType
 	}
 	var arrays, names []string
 	values := make([]string, len(sample)) // what each $n stands for
@@ -98,19 +101,24 @@ func render(stmt *sqlstore.Statement, sample sqlstore.Row, many bool, schema str
 		}
 	}
 
-	f.sql = mark.ReplaceAllStringFunc(stmt.SQL, func(found string) string {
+	rows := " unnest(" + strings.Join(arrays, ", ") + ") AS r(" + strings.Join(names, ", ") + ")"
+	f.setSQL(mark.ReplaceAllStringFunc(stmt.SQL, func(found string) string {
 		m := mark.FindStringSubmatch(found)
 		switch word, rest := m[1], m[2]; {
 		case m[3] != "":
 			n, _ := strconv.Atoi(m[3])
 			return values[n-1]
+		case found == "{values}" && many:
+			return "SELECT " + strings.Join(values, ", ") + " FROM" + rows
+		case found == "{values}":
+			return "VALUES (" + strings.Join(values, ", ") + ")"
 		case word == "for":
 			return strings.ToUpper(word + " " + rest)
 		case word == "from" || word == "using":
 			if !many {
 				return ""
 			}
-			return strings.ToUpper(word) + " unnest(" + strings.Join(arrays, ", ") + ") AS r(" + strings.Join(names, ", ") + ")"
+			return strings.ToUpper(word) + rows
 		case word != "" && !many:
 			return rest + " = " + values[0]
 		case word == "any":
@@ -121,11 +129,12 @@ func render(stmt *sqlstore.Statement, sample sqlstore.Row, many bool, schema str
 			return rest + " = ANY(" + arrays[0] + ") AND " + rest + " IS NOT DISTINCT FROM " + values[0]
 		}
 		return map[string]string{"{in(}": "= ANY(ARRAY(", "{)}": "))", "{position}": "strpos", "tillhook_": schema + "tillhook_"}[found]
-	})
-	if f.fenced {
-		f.sql = "WITH changed AS (" + f.sql + " RETURNING 1) SELECT " + schema + "tillhook_fenced() FROM changed HAVING count(*) <> " + param("bigint")
-	}
+	}))
+	return f
+}
 
+func (f *form) setSQL(sql string) {
+	f.sql = sql
 	from := 0
 	for _, at := range parameterMark.FindAllStringSubmatchIndex(f.sql, -1) {
 		if at[2] >= 0 {
@@ -134,7 +143,6 @@ func render(stmt *sqlstore.Statement, sample sqlstore.Row, many bool, schema str
 		}
 	}
 	f.pieces = append(f.pieces, f.sql[from:])
-	return f
 }
 
 func typeOf(arg any) string {
@@ -151,9 +159,8 @@ func typeOf(arg any) string {
 	panic(fmt.Sprintf("postgres: a statement has an argument of type %T", arg))
 }
 
-// arguments turns rows into the form's parameters.
-func (f *form) arguments(rows []sqlstore.Row) []any {
-	args := make([]any, 0, len(rows[0])+1)
+// appendArguments turns rows into the form's parameters.
+func (f *form) appendArguments(args []any, rows []sqlstore.Row) []any {
 	for i, arg := range rows[0] {
 		_, isBytes := arg.([]byte)
 		switch {

@@ -30,10 +30,14 @@ type wire struct {
 
 func (w *wire) Run(ctx context.Context, steps []sqlstore.Step) error {
 	w.script, w.results = w.script[:0], 0
+	var group group
 	for _, step := range steps {
-		if err := w.add(ctx, step); err != nil {
+		if err := w.add(ctx, &group, step); err != nil {
 			return translate(err)
 		}
+	}
+	if err := w.call(ctx, &group, nil); err != nil {
+		return translate(err)
 	}
 	err := w.exec(ctx)
 	// Cancelling a commit that waits for a standby makes it return as if all were well.
@@ -43,38 +47,68 @@ func (w *wire) Run(ctx context.Context, steps []sqlstore.Step) error {
 	return translate(err)
 }
 
-// add appends a step to the script, and sends the script if the step has results.
-func (w *wire) add(ctx context.Context, step sqlstore.Step) error {
+// add puts a step in the group of writes that are merging, or else sends both on their way.
+func (w *wire) add(ctx context.Context, g *group, step sqlstore.Step) error {
+	if !step.Merges || len(step.Rows) > chunkSize(step.SQL) || g.size == maxMerged {
+		if err := w.call(ctx, g, nil); err != nil {
+			return err
+		}
+	}
 	if step.Rows == nil {
 		w.script = append(append(w.script, step.SQL...), ';')
 		return nil
 	}
-	for rows := range slices.Chunk(step.Rows, chunkSize(step.SQL)) {
-		f := w.dialect.form(step.Statement, rows)
-		args := f.arguments(rows)
-		keep := step.Plan == sqlstore.Fixed || step.Plan == sqlstore.Indexed && step.Pinned
-		if step.Bulk || step.Scan != nil && !w.dialect.isPQ {
-			if err := w.bind(ctx, f, args, keep, step.Scan); err != nil {
+	scan := step.Scan
+	if step.Added != nil {
+		scan = scanIDs(step.Added)
+	}
+	chunk := chunkSize(step.SQL)
+	for rows := range slices.Chunk(step.Rows, chunk) {
+		g.add(w.dialect.form(step, rows), step, rows)
+		if !step.Merges || len(step.Rows) > chunk {
+			if err := w.call(ctx, g, scan); err != nil {
 				return err
 			}
-			continue
-		}
-
-		name, err := w.name(ctx, f, keep)
-		if err != nil {
-			return err
-		}
-		w.script = append(f.appendCall(w.script, name, args), ';')
-		switch {
-		case step.Scan != nil:
-			if err := w.query(ctx, step.Scan); err != nil {
-				return err
-			}
-		case step.Fenced || step.Discard:
-			w.results++
 		}
 	}
 	return nil
+}
+
+// call empties a group into the script as one statement, and sends the script if that has results to scan.
+func (w *wire) call(ctx context.Context, g *group, scan func(*sql.Rows) error) error {
+	if g.size == 0 {
+		return nil
+	}
+	defer func() { *g = group{} }()
+	f, keep := w.dialect.merge(g), !g.replan
+	if g.bulk || scan != nil && !w.dialect.isPQ {
+		return w.bind(ctx, f, g.args, keep, scan)
+	}
+	name, err := w.name(ctx, f, keep)
+	if err != nil {
+		return err
+	}
+	w.script = append(f.appendCall(w.script, name, g.args), ';')
+	if scan != nil {
+		return w.query(ctx, scan)
+	}
+	if g.selects {
+		w.results++
+	}
+	return nil
+}
+
+func scanIDs(each func(store.ID)) func(*sql.Rows) error {
+	return func(rows *sql.Rows) error {
+		for rows.Next() {
+			var id store.ID
+			if err := rows.Scan(&id); err != nil {
+				return err
+			}
+			each(id)
+		}
+		return nil
+	}
 }
 
 // name returns the name under which f is prepared, preparing it on its second use.

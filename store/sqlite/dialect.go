@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -45,7 +46,7 @@ func (dialect) Connect(ctx context.Context, db *sql.DB) (sqlstore.Session, error
 	if err := whileBusy(ctx, func() (err error) { conn, err = db.Conn(ctx); return err }); err != nil {
 		return nil, err
 	}
-	s := &session{conn: conn, wire: wire{querier: conn, cache: sqlstore.NewCache(conn), texts: map[string]string{}}}
+	s := &session{conn: conn, wire: wire{querier: conn, cache: sqlstore.NewCache(conn), forms: map[string]*form{}}}
 	err := whileBusy(ctx, func() error { return checkDurable(ctx, conn) })
 	if err == nil {
 		err = s.watch()
@@ -73,16 +74,32 @@ func checkDurable(ctx context.Context, conn *sql.Conn) error {
 var (
 	keyMark   = regexp.MustCompile(`\{(?:each|any) ([\w.]+)\}`)
 	emptyMark = regexp.MustCompile(`\{(?:from|using|for) [a-z ]+\}`)
+	parameter = regexp.MustCompile(`\$\d+|\{values\}`)
 )
 
-// render turns a shared statement into SQLite's.
-func render(sql string) string {
+// A form is a shared statement as SQLite runs it. Its parameters have no names,
+// which the driver would look up for each row; slots says which argument each takes.
+type form struct {
+	sql   string
+	slots []int
+}
+
+func render(sql string, arguments int) *form {
 	sql = keyMark.ReplaceAllString(sql, "$1 = $$1")
 	sql = emptyMark.ReplaceAllString(sql, "")
-	for mark, text := range map[string]string{"{in(}": "IN (", "{)}": ")", "{position}": "instr"} {
-		sql = strings.ReplaceAll(sql, mark, text)
-	}
-	return sql
+	sql = strings.NewReplacer("{in(}", "IN (", "{)}", ")", "{position}", "instr").Replace(sql)
+	f := &form{}
+	f.sql = parameter.ReplaceAllStringFunc(sql, func(found string) string {
+		if n, err := strconv.Atoi(found[1:]); err == nil {
+			f.slots = append(f.slots, n-1)
+			return "?"
+		}
+		for i := range arguments {
+			f.slots = append(f.slots, i)
+		}
+		return "VALUES (?" + strings.Repeat(", ?", arguments-1) + ")"
+	})
+	return f
 }
 
 // busyFor is how long to wait for another process's lock.

@@ -22,8 +22,8 @@ import (
 // by itself. The wire makes sure that this is noticed.
 type wire struct {
 	querier sqlstore.Querier
-	cache   *sqlstore.Cache   // nil in a joined transaction
-	texts   map[string]string // rendered statements; nil likewise
+	cache   *sqlstore.Cache  // nil in a joined transaction
+	forms   map[string]*form // nil likewise
 
 	// If hooked, SQLite reports each rollback, and refuses all commits but ours.
 	hooked     bool
@@ -77,38 +77,42 @@ func (w *wire) control(ctx context.Context, stmt *sqlstore.Statement) error {
 }
 
 func (w *wire) run(ctx context.Context, step sqlstore.Step) error {
-	query, ok := w.texts[step.SQL]
-	if !ok {
-		query = render(step.SQL)
+	f, known := w.forms[step.SQL]
+	if !known {
+		f = render(step.SQL, len(step.Rows[0]))
 	}
 	if step.Plan != sqlstore.AdHoc {
 		// It is too quick to be worth the goroutine that watches a context.
-		ctx = context.WithoutCancel(ctx)
-		if !ok && w.texts != nil {
-			w.texts[step.SQL] = query
+		ctx = context.Background()
+		if !known && w.forms != nil {
+			w.forms[step.SQL] = f
 		}
 	}
-	var args []any
+	args := make([]any, len(f.slots))
 	for _, row := range step.Rows {
-		args = append(args[:0], row...)
-		for i, arg := range args {
-			if id, ok := arg.(store.ID); ok {
+		for i, slot := range f.slots {
+			if id, ok := row[slot].(store.ID); ok {
 				args[i] = id[:]
+			} else {
+				args[i] = row[slot]
 			}
 		}
-		stmt := w.cache.Get(ctx, query)
+		stmt := w.cache.Get(ctx, f.sql)
 		if step.Scan != nil {
-			if err := sqlstore.Query(ctx, w.querier, stmt, query, args, step.Scan); err != nil {
+			if err := sqlstore.Query(ctx, w.querier, stmt, f.sql, args, step.Scan); err != nil {
 				return err
 			}
 			continue
 		}
-		result, err := sqlstore.Exec(ctx, w.querier, stmt, query, args)
+		result, err := sqlstore.Exec(ctx, w.querier, stmt, f.sql, args)
 		if err != nil {
 			return err
 		}
-		if n, _ := result.RowsAffected(); step.Fenced && n != 1 {
+		switch n, _ := result.RowsAffected(); {
+		case step.Fenced && n != 1:
 			return store.ErrFenced
+		case step.Added != nil && n == 1:
+			step.Added(row[0].(store.ID))
 		}
 	}
 	return nil

@@ -230,7 +230,7 @@ func erase(s *subject) {
 	same(s, "unerased events", s.events(store.EventQuery{Unerased: true}), "kept")
 	equal(s, "unerased operations", len(s.operations(store.OperationQuery{Unerased: true})), 3)
 	entries := get(s, store.Reader.Log, store.LogQuery{Refs: ids("bodies", "gone", "gone too")})
-	same(s, "entries", each(entries, func(e store.Entry) string { return e.Token + ":" + e.Reason }), "bodies:", "audit:raudit", "audit:raudit")
+	same(s, "entries", each(entries, func(e store.Entry) string { return e.Token + ":" + e.Reason }), "bodies:", ":raudit", ":raudit")
 }
 
 func clockAndInstallation(s *subject) {

@@ -18,14 +18,10 @@ type tallyRow struct {
 func (r records) Count(ctx context.Context, f store.CountQuery) ([]store.Tally, error) {
 	limit := cmp.Or(max(f.Cap, 0), defaultCap)
 	var tallies []store.Tally
-	// Each part has an index of its own, so a backlog in one hides nothing in the others.
-	for _, part := range []struct{ cond, order string }{
-		{"gate = 0", "queue, tenant, seq"},
-		{"due_at > 0", "queue, due_at"},
-		{"gate = 5", "state, queue"},
-	} {
+	// Open, timed and shut jobs lie apart in the index, so a backlog of one kind hides none of the others.
+	for _, part := range []string{"due_at = 0", "due_at > 0", "due_at = -1"} {
 		q := &query{}
-		cond := part.cond
+		cond := inQueues(part)
 		if env := string(f.Environment); env != "" {
 			cond += q.bind(" AND queue > ? AND queue < ?", env+"/", env+"0") // '0' follows '/'
 		}
@@ -33,7 +29,7 @@ func (r records) Count(ctx context.Context, f store.CountQuery) ([]store.Tally, 
 			cond += " AND " + in(q, "tenant", f.Tenants)
 		}
 		stmt := &Statement{SQL: `SELECT queue, state, count(*) AS count, min(since) AS since FROM (
-			SELECT queue, state, since FROM tillhook_jobs WHERE ` + cond + ` ORDER BY ` + part.order + q.bind(` LIMIT ?`, int64(limit)) + `
+			SELECT queue, state, since FROM tillhook_jobs WHERE ` + cond + q.bind(` ORDER BY queue, due_at LIMIT ?`, int64(limit)) + `
 		) AS capped GROUP BY queue, state`}
 		var rows []tallyRow
 		if err := r.send(ctx, Step{Statement: stmt, Rows: []Row{q.args}, Scan: scanAll(&rows)}); err != nil {

@@ -26,6 +26,7 @@ const (
 // Statement is SQL for one row of arguments, $1 to $n. SQLite runs it once for
 // each row. PostgreSQL runs it once for all of them, by way of these marks:
 //
+//	{values}                   the rows, for an INSERT of $1 to $n in order
 //	{from rows} {using rows}   where the rows join in; $n is then a row's column
 //	{each col}                 col equals the row's $1
 //	{any col}                  col equals any row's $1; other arguments are the first row's
@@ -55,6 +56,10 @@ type Step struct {
 	// Scan reads the results, and may be called several times. Only the last
 	// step of a run has one.
 	Scan func(*sql.Rows) error
+	// Added, in place of Scan, is told the id in $1 of each row that an INSERT did not skip.
+	Added func(store.ID)
+	// Merges means that it need not see the writes of the steps beside it that merge too.
+	Merges bool
 	// Pinned means that the planner is pinned to indexes while it runs.
 	Pinned bool
 }

@@ -10,12 +10,12 @@ import (
 
 var insertEffect = &Statement{Plan: Fixed, SQL: `
 	INSERT INTO tillhook_effects (id, environment, tenant, subject, action, instance, digest, event, at, result)
-	VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING RETURNING 1`}
+	{values} ON CONFLICT DO NOTHING`}
 
 func (r records) AddEffect(ctx context.Context, e *store.Effect) (*store.Effect, error) {
 	row := Row{e.ID, string(e.Scope.Environment), e.Scope.Tenant, e.Subject, e.Action, e.Instance, blob(e.Digest), e.Event, toMicros(e.At), blob(e.Result)}
-	var added int
-	if err := r.ask(ctx, Step{Statement: insertEffect, Rows: []Row{row}, Scan: scanOne(&added)}); err != nil || added == 1 {
+	added := false
+	if err := r.ask(ctx, Step{Statement: insertEffect, Rows: []Row{row}, Added: func(store.ID) { added = true }}); err != nil || added {
 		return nil, err
 	}
 	// A second statement, because the first one's snapshot may predate the rival's commit.
@@ -49,13 +49,7 @@ type effectRow struct {
 
 func (r records) Effects(ctx context.Context, f store.EffectQuery) ([]store.Effect, error) {
 	q := newQuery("id", f.IDs)
-	if f.Subject != "" {
-		var last store.ID
-		for i := range last {
-			last[i] = 0xff
-		}
-		q.where("id BETWEEN ? AND ? AND subject = ?", store.ID{}.Under(f.Subject), last.Under(f.Subject), f.Subject)
-	}
+	q.prefixed("subject", f.Subject)
 	q.equal("action", f.Action)
 
 	var rows []effectRow

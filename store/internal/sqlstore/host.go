@@ -32,7 +32,7 @@ func (t *tx) host(ctx context.Context, query string, cache, returnsRows bool, ru
 	err := run(ctx, stmt)
 	if err != nil {
 		t.wire.Forget(query)
-		return withCause(ctx, err)
+		return t.explain(ctx, err)
 	}
 	return nil
 }
@@ -83,6 +83,7 @@ func (t *tx) PrepareContext(ctx context.Context, query string) (stmt *sql.Stmt, 
 	err = t.host(ctx, query, false, false, func(ctx context.Context, _ *sql.Stmt) (err error) {
 		if stmt, err = t.querier.PrepareContext(ctx, query); err == nil { //nolint:sqlclosecheck // the caller's
 			t.track(stmt)
+			t.prepared = true
 		}
 		return err
 	})
@@ -99,7 +100,7 @@ func (t *tx) Raw(ctx context.Context, fn func(driverConn any) error) error {
 
 // track has c closed with the transaction, as it would otherwise outlive it on the connection.
 func (t *tx) track(c io.Closer) {
-	if t.mode != Joined {
+	if t.mode != Joined || len(t.frames) > 0 {
 		t.open = append(t.open, c)
 	}
 }

@@ -2,7 +2,6 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -76,16 +75,4 @@ func (s *Store) install(ctx context.Context, migrate bool) error {
 		return errors.New("store: tillhook_schema has lost its installation id; restore that row from a backup")
 	}
 	return nil
-}
-
-// scanOne reads a result of at most one row.
-func scanOne(dest ...any) func(*sql.Rows) error {
-	return func(rows *sql.Rows) error {
-		for rows.Next() {
-			if err := rows.Scan(dest...); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
 }

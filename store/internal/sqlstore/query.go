@@ -57,6 +57,18 @@ func (q *query) hashed(column, value string) {
 	}
 }
 
+// prefixed is equal for a column from whose value the row's id takes its first bytes.
+func (q *query) prefixed(column, value string) {
+	if value == "" {
+		return
+	}
+	var last store.ID
+	for i := range last {
+		last[i] = 0xff
+	}
+	q.where("id BETWEEN ? AND ? AND "+column+" = ?", store.ID{}.Under(value), last.Under(value), value)
+}
+
 // match is equal, or matches by prefix if pattern ends in "*".
 func (q *query) match(column, pattern string) {
 	if prefix, ok := strings.CutSuffix(pattern, "*"); ok {
@@ -97,12 +109,21 @@ func (q *query) inState(table string, states []store.State, finished map[store.S
 		}
 	}
 	if shut != nil {
-		conds = append(conds, "id IN (SELECT id FROM tillhook_jobs WHERE gate = 5 AND "+in(q, "state", shut)+")")
+		conds = append(conds, "id IN (SELECT id FROM tillhook_jobs WHERE "+inQueues("due_at = -1")+" AND "+in(q, "state", shut)+")")
 	}
 	if moving != nil {
 		conds = append(conds, "id IN (SELECT id FROM tillhook_jobs WHERE "+in(q, "state", moving)+")")
 	}
 	q.conds = append(q.conds, "("+strings.Join(conds, " OR ")+")")
+}
+
+// inQueues returns a condition that finds jobs through the schedule's index, in
+// whichever queues there are, without reading the others.
+func inQueues(cond string) string {
+	return `queue {in(} WITH RECURSIVE queues (name) AS (
+		SELECT min(queue) FROM tillhook_jobs
+		UNION ALL SELECT (SELECT min(queue) FROM tillhook_jobs WHERE queue > name) FROM queues WHERE name IS NOT NULL
+	) SELECT name FROM queues {)} AND ` + cond
 }
 
 // order names the columns that order a table, and gives a cursor's value for the second.

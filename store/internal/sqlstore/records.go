@@ -28,6 +28,23 @@ func (r records) TryLock(ctx context.Context, id store.ID) (bool, error) {
 	return got, err
 }
 
+// eachRow reads a result row by row.
+func eachRow(scan func(*sql.Rows) error) func(*sql.Rows) error {
+	return func(rows *sql.Rows) error {
+		for rows.Next() {
+			if err := scan(rows); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// scanOne reads a result of at most one row.
+func scanOne(dest ...any) func(*sql.Rows) error {
+	return eachRow(func(rows *sql.Rows) error { return rows.Scan(dest...) })
+}
+
 // scanAll appends a result's rows to dest, matching columns to fields by name.
 func scanAll[T any](dest *[]T) func(*sql.Rows) error {
 	return func(rows *sql.Rows) error {

@@ -30,6 +30,12 @@ func (t *tx) InTx(ctx context.Context, fn func(context.Context, store.Tx) error)
 	f := &frame{writes: len(t.writes), written: t.written, open: len(t.open)}
 	if err = t.usable(ctx); err == nil {
 		t.frames = append(t.frames, f)
+		// The savepoint cannot wait if the host can run statements that we do not see.
+		if t.mode == Joined || t.prepared {
+			if err = t.sendLocked(ctx, nil); err != nil {
+				t.fail(err)
+			}
+		}
 	}
 	t.mu.Unlock()
 	if err != nil {
@@ -127,6 +133,7 @@ func (t *tx) undo(ctx context.Context, f *frame) {
 	steps := []Step{control("ROLLBACK TO " + f.name)}
 	switch {
 	case f.name == "":
+		t.closeOpen() // a statement would now run outside any transaction
 		steps, t.begun = []Step{{Statement: rollback}}, false
 	case !f.shared:
 		steps = append(steps, control("RELEASE "+f.name))
@@ -148,7 +155,7 @@ func (t *tx) doom(err error) {
 
 // closeRows closes the rows that f left open, which would fail whatever runs next.
 func (t *tx) closeRows(f *frame) {
-	for _, c := range t.open[f.open:] {
+	for _, c := range t.open[min(f.open, len(t.open)):] {
 		if rows, ok := c.(*sql.Rows); ok {
 			_ = rows.Close()
 		}

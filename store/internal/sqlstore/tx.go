@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"io"
@@ -51,6 +52,7 @@ type tx struct {
 	writes   []write
 	written  int         // how many of writes the database has
 	open     []io.Closer // the host's rows and statements
+	prepared bool        // the host holds a prepared statement
 	touched  []string    // queues to wake after the commit
 }
 
@@ -87,7 +89,9 @@ func (t *tx) commit() error {
 		return err
 	}
 	t.closeOpen()
-	t.releases = nil // COMMIT releases them
+	if !t.store.Serial() { // where writing under a savepoint costs no more than releasing it
+		t.releases = nil
+	}
 	if steps := t.flush(); t.begun || len(steps) > 0 {
 		if pin, unpin := t.store.dialect.Pin(); pin != "" && t.mode == Working {
 			// Being a statement, the pin also fails a transaction that is already
@@ -205,13 +209,22 @@ func (t *tx) sendLocked(ctx context.Context, steps []Step) error {
 	if err == nil {
 		return nil
 	}
-	err = withCause(ctx, err)
+	err = t.explain(ctx, err)
 	if t.store.Serial() || errors.Is(err, store.ErrFenced) {
 		// SQLite lets a transaction carry on after a failed statement, but half
 		// of our bookkeeping must never commit.
 		t.doom(err)
 	}
 	return err
+}
+
+// explain says what lies behind a statement's failure.
+func (t *tx) explain(ctx context.Context, err error) error {
+	if errors.Is(err, sql.ErrTxDone) { // the host has ended its own
+		t.fail(err)
+		return t.ended
+	}
+	return withCause(ctx, err)
 }
 
 // bound returns a context that ends with ctx or with the transaction.
@@ -224,7 +237,7 @@ func (t *tx) bound(ctx context.Context) context.Context {
 	return ctx
 }
 
-func control(sql string) Step { return Step{Statement: &Statement{SQL: sql, Plan: Fixed}} }
+func control(query string) Step { return Step{Statement: &Statement{SQL: query, Plan: Fixed}} }
 
 // clean makes a row's strings storable, so that no error message or search term can fail a statement.
 func clean(row Row) {

@@ -15,9 +15,9 @@ const (
 	lockLanes phase = iota
 	writeFacts
 	writeSchedule
-	parkJobs  // after the jobs that they stand behind are leased
-	openLanes // in a statement of its own, which sees jobs parked while the fence waited
 	writeLog
+	parkJobs
+	openLanes // in a statement of its own, which sees jobs parked while the fence waited
 	erase
 )
 
@@ -64,7 +64,7 @@ func (t *tx) flush() []Step {
 	slices.SortStableFunc(stmts, func(a, b *deferred) int { return cmp.Compare(a.phase, b.phase) })
 	steps := make([]Step, len(stmts), len(stmts)+2)
 	for i, stmt := range stmts {
-		steps[i] = Step{Statement: &stmt.Statement, Rows: rows[stmt]}
+		steps[i] = Step{Statement: &stmt.Statement, Rows: rows[stmt], Merges: stmt.phase >= writeFacts && stmt.phase <= writeLog && stmt.Plan != AdHoc}
 		if stmt.phase == lockLanes {
 			slices.SortFunc(steps[i].Rows, func(a, b Row) int { return cmp.Compare(a[0].(int64), b[0].(int64)) })
 		}

@@ -1,7 +1,9 @@
 -- +goose Up
 
 -- Times are microseconds since the Unix epoch. Nothing is NULL: a value that
--- does not apply is zero or empty.
+-- does not apply is zero or empty. Every index costs each event some speed, so
+-- the id of an event starts with a hash of the provider's id, and that of an
+-- effect with a hash of its subject, in place of an index on those.
 
 CREATE TABLE {schema}tillhook_schema (
     version      bigint NOT NULL,
@@ -18,7 +20,6 @@ CREATE TABLE {schema}tillhook_events (
     received_at    bigint  NOT NULL,
     validated_at   bigint  NOT NULL,
     subject_hash   bigint  NOT NULL,
-    event_id_hash  bigint  NOT NULL,
     erased         boolean NOT NULL DEFAULT false,
     environment    text    NOT NULL,
     tenant         text    COLLATE "C" NOT NULL,
@@ -40,10 +41,8 @@ CREATE TABLE {schema}tillhook_events (
     payload        bytea   NOT NULL
 ) WITH (toast_tuple_target = 8160);
 ALTER TABLE {schema}tillhook_events ALTER payload SET STORAGE EXTERNAL;
-CREATE INDEX tillhook_events_time ON {schema}tillhook_events (received_at);
-CREATE INDEX tillhook_events_unerased ON {schema}tillhook_events (received_at) WHERE NOT erased;
+CREATE INDEX tillhook_events_time ON {schema}tillhook_events (received_at, erased);
 CREATE INDEX tillhook_events_subject ON {schema}tillhook_events (subject_hash) WHERE subject_hash <> 0;
-CREATE INDEX tillhook_events_event_id ON {schema}tillhook_events (event_id_hash) WHERE event_id_hash <> 0;
 CREATE INDEX tillhook_events_delivery ON {schema}tillhook_events (delivery_id) WHERE delivery_id <> '';
 CREATE INDEX tillhook_events_ignored ON {schema}tillhook_events (provider, type, received_at) WHERE exclusion <> '';
 
@@ -79,9 +78,8 @@ CREATE TABLE {schema}tillhook_operations (
     digest       bytea   NOT NULL,
     params       bytea   NOT NULL
 );
-CREATE INDEX tillhook_operations_time ON {schema}tillhook_operations (created_at);
-CREATE INDEX tillhook_operations_unerased ON {schema}tillhook_operations (created_at) WHERE NOT erased;
-CREATE INDEX tillhook_operations_subject ON {schema}tillhook_operations (subject_hash) WHERE subject_hash <> 0;
+CREATE INDEX tillhook_operations_time ON {schema}tillhook_operations (created_at, erased);
+CREATE INDEX tillhook_operations_subject ON {schema}tillhook_operations (subject_hash);
 
 CREATE TABLE {schema}tillhook_log (
     seq         bigint GENERATED ALWAYS AS IDENTITY,
@@ -96,11 +94,12 @@ CREATE TABLE {schema}tillhook_log (
     detail      text   NOT NULL,
     PRIMARY KEY (ref, seq)
 );
-CREATE INDEX tillhook_log_token ON {schema}tillhook_log (token) WHERE token <> '';
-CREATE INDEX tillhook_log_audit ON {schema}tillhook_log (at) WHERE kind = 'audit';
+-- Audit entries share one token, which lists them.
+CREATE INDEX tillhook_log_token ON {schema}tillhook_log (token, at) WHERE token <> '';
 
 -- Every row of the schedule soon dies, so it is vacuumed by count and not by share.
 -- Gates: 0 open, 1 leased, 2 timed, 3 watching, 4 parked, 5 shut.
+-- due_at is 0 for an open job and -1 for a shut one, so one index finds them all.
 CREATE TABLE {schema}tillhook_jobs (
     seq        bigint  GENERATED ALWAYS AS IDENTITY,
     lane       bigint  NOT NULL,
@@ -121,11 +120,8 @@ CREATE TABLE {schema}tillhook_jobs (
     memo       text    NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000,
         autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false, vacuum_index_cleanup = on);
-CREATE INDEX tillhook_jobs_open ON {schema}tillhook_jobs (queue, tenant, seq) WHERE gate = 0;
-CREATE INDEX tillhook_jobs_due ON {schema}tillhook_jobs (queue, due_at) WHERE due_at > 0;
-CREATE INDEX tillhook_jobs_shut ON {schema}tillhook_jobs (state, queue) WHERE gate = 5;
-CREATE INDEX tillhook_jobs_lane ON {schema}tillhook_jobs (lane, gate, seq) WHERE lane <> 0 AND gate > 0;
-CREATE INDEX tillhook_jobs_order ON {schema}tillhook_jobs (lane, seq) WHERE ordered;
+CREATE INDEX tillhook_jobs_due ON {schema}tillhook_jobs (queue, due_at, tenant, seq);
+CREATE INDEX tillhook_jobs_lane ON {schema}tillhook_jobs (lane, gate, seq) WHERE lane <> 0 AND (gate > 0 OR ordered);
 
 CREATE TABLE {schema}tillhook_documents (
     kind        text   COLLATE "C" NOT NULL,

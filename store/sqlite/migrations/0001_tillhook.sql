@@ -1,7 +1,9 @@
 -- +goose Up
 
 -- Times are microseconds since the Unix epoch. Nothing is NULL: a value that
--- does not apply is zero or empty.
+-- does not apply is zero or empty. Every index costs each event some speed, so
+-- the id of an event starts with a hash of the provider's id, and that of an
+-- effect with a hash of its subject, in place of an index on those.
 
 CREATE TABLE tillhook_schema (
     version      integer NOT NULL,
@@ -16,7 +18,6 @@ CREATE TABLE tillhook_events (
     received_at    integer NOT NULL,
     validated_at   integer NOT NULL,
     subject_hash   integer NOT NULL,
-    event_id_hash  integer NOT NULL,
     erased         integer NOT NULL DEFAULT false,
     environment    text    NOT NULL,
     tenant         text    NOT NULL,
@@ -37,10 +38,8 @@ CREATE TABLE tillhook_events (
     envelope       blob    NOT NULL,
     payload        blob    NOT NULL
 );
-CREATE INDEX tillhook_events_time ON tillhook_events (received_at);
-CREATE INDEX tillhook_events_unerased ON tillhook_events (received_at) WHERE NOT erased;
+CREATE INDEX tillhook_events_time ON tillhook_events (received_at, erased);
 CREATE INDEX tillhook_events_subject ON tillhook_events (subject_hash) WHERE subject_hash <> 0;
-CREATE INDEX tillhook_events_event_id ON tillhook_events (event_id_hash) WHERE event_id_hash <> 0;
 CREATE INDEX tillhook_events_delivery ON tillhook_events (delivery_id) WHERE delivery_id <> '';
 CREATE INDEX tillhook_events_ignored ON tillhook_events (provider, type, received_at) WHERE exclusion <> '';
 
@@ -76,9 +75,8 @@ CREATE TABLE tillhook_operations (
     digest       blob    NOT NULL,
     params       blob    NOT NULL
 );
-CREATE INDEX tillhook_operations_time ON tillhook_operations (created_at);
-CREATE INDEX tillhook_operations_unerased ON tillhook_operations (created_at) WHERE NOT erased;
-CREATE INDEX tillhook_operations_subject ON tillhook_operations (subject_hash) WHERE subject_hash <> 0;
+CREATE INDEX tillhook_operations_time ON tillhook_operations (created_at, erased);
+CREATE INDEX tillhook_operations_subject ON tillhook_operations (subject_hash);
 
 CREATE TABLE tillhook_log (
     seq         integer PRIMARY KEY,
@@ -93,11 +91,12 @@ CREATE TABLE tillhook_log (
     detail      text    NOT NULL
 );
 CREATE INDEX tillhook_log_ref ON tillhook_log (ref);
-CREATE INDEX tillhook_log_token ON tillhook_log (token) WHERE token <> '';
-CREATE INDEX tillhook_log_audit ON tillhook_log (at) WHERE kind = 'audit';
+-- Audit entries share one token, which lists them.
+CREATE INDEX tillhook_log_token ON tillhook_log (token, at) WHERE token <> '';
 
 -- Each index ends in seq, the rowid.
 -- Gates: 0 open, 1 leased, 2 timed, 3 watching, 4 parked, 5 shut.
+-- due_at is 0 for an open job and -1 for a shut one, so one index finds them all.
 CREATE TABLE tillhook_jobs (
     seq        integer PRIMARY KEY,
     lane       integer NOT NULL,
@@ -117,11 +116,8 @@ CREATE TABLE tillhook_jobs (
     reason     text    NOT NULL,
     memo       text    NOT NULL
 );
-CREATE INDEX tillhook_jobs_open ON tillhook_jobs (queue, tenant) WHERE gate = 0;
-CREATE INDEX tillhook_jobs_due ON tillhook_jobs (queue, due_at) WHERE due_at > 0;
-CREATE INDEX tillhook_jobs_shut ON tillhook_jobs (state, queue) WHERE gate = 5;
-CREATE INDEX tillhook_jobs_lane ON tillhook_jobs (lane, gate) WHERE lane <> 0 AND gate > 0;
-CREATE INDEX tillhook_jobs_order ON tillhook_jobs (lane) WHERE ordered;
+CREATE INDEX tillhook_jobs_due ON tillhook_jobs (queue, due_at, tenant);
+CREATE INDEX tillhook_jobs_lane ON tillhook_jobs (lane, gate) WHERE lane <> 0 AND (gate > 0 OR ordered);
 
 CREATE TABLE tillhook_documents (
     kind        text    NOT NULL,
