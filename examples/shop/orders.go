@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"strings"
+
+	"github.com/tillhook/tillhook/store"
+)
+
+// An order's status. Refunds are kept apart, and do not change it.
+const (
+	pending   = "pending"
+	paid      = "paid"
+	cancelled = "cancelled"
+)
+
+// The same SQL runs on SQLite and on PostgreSQL. Amounts are in minor units.
+const schema = `
+CREATE TABLE IF NOT EXISTS orders (
+	id       TEXT PRIMARY KEY,
+	amount   BIGINT NOT NULL,
+	currency TEXT NOT NULL,
+	status   TEXT NOT NULL DEFAULT 'pending',
+	payment  TEXT NOT NULL DEFAULT '',
+	refunded BIGINT NOT NULL DEFAULT 0,
+	revision BIGINT NOT NULL DEFAULT 1
+);
+CREATE TABLE IF NOT EXISTS refunds (
+	id       TEXT PRIMARY KEY,
+	order_id TEXT NOT NULL REFERENCES orders (id),
+	amount   BIGINT NOT NULL,
+	failed   BOOLEAN NOT NULL DEFAULT FALSE
+)`
+
+func createTables(ctx context.Context, db store.Store) error {
+	create := func(ctx context.Context, tx store.Tx) error {
+		_, err := tx.ExecContext(ctx, schema)
+		return err
+	}
+	if db.InTx(ctx, create) == nil {
+		return nil
+	}
+	return db.InTx(ctx, create) // a replica that started with us may have won the race
+}
+
+type order struct {
+	ID       string `json:"id"`
+	Status   string `json:"status"`
+	Refunded int64  `json:"refunded"`
+	Amount   int64  `json:"-"`
+	Currency string `json:"-"`
+	// Payment is the id of the PaymentIntent that paid it.
+	Payment  string `json:"-"`
+	Revision int64  `json:"-"`
+}
+
+func (o *order) costs(amount int64, currency string) bool {
+	return amount == o.Amount && strings.EqualFold(currency, o.Currency)
+}
+
+const orderColumns = "id, status, refunded, amount, currency, payment, revision"
+
+func scanOrder(row *sql.Row) (o order, err error) {
+	err = row.Scan(&o.ID, &o.Status, &o.Refunded, &o.Amount, &o.Currency, &o.Payment, &o.Revision)
+	return o, err
+}
+
+// lockOrder reads an order, which nobody else can then change until tx ends.
+// Tillhook works an order's events one at a time; this lock is what keeps a
+// customer's cancellation out. It is an UPDATE as SQLite has no FOR UPDATE.
+func lockOrder(ctx context.Context, tx store.Tx, id string) (order, error) {
+	return scanOrder(tx.QueryRowContext(ctx, `UPDATE orders SET revision = revision WHERE id = $1 RETURNING `+orderColumns, id))
+}
+
+// save stores a change to an order that tx has locked.
+func (o *order) save(ctx context.Context, tx store.Tx) error {
+	_, err := tx.ExecContext(ctx, `UPDATE orders SET status = $2, payment = $3, refunded = $4, revision = revision + 1 WHERE id = $1`,
+		o.ID, o.Status, o.Payment, o.Refunded)
+	return err
+}
+
+// readOrder takes no lock. Its transaction is read-only, and keeps the query in
+// one piece behind PgBouncer.
+func readOrder(ctx context.Context, db store.Store, id string) (order, error) {
+	tx, err := db.DB().BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
+	if err != nil {
+		return order{}, err
+	}
+	defer tx.Rollback()
+	return scanOrder(tx.QueryRowContext(ctx, `SELECT `+orderColumns+` FROM orders WHERE id = $1`, id))
+}
