@@ -44,14 +44,17 @@ func (r records) SetAbandoned(ctx context.Context, operation store.ID, abandoned
 const operationColumns = `id, environment, tenant, destination, key, subject, group_name, digest, erased,
 	event, effect, replaces, created_at, trace, abandoned`
 
-func scanOperation(rows *sql.Rows, o *store.Operation, params bool) error {
+func scanOperation(rows *sql.Rows, o *store.Operation, load store.Load) error {
 	var created int64
 	dest := []any{
 		&o.ID, (*string)(&o.Scope.Environment), &o.Scope.Tenant, &o.Destination, &o.Key, &o.Subject, &o.Group, &o.Digest, &o.Erased,
-		&o.Event, &o.Effect, &o.Replaces, &created, &o.Trace, &o.Abandoned, (*[]byte)(&o.Params),
+		&o.Event, &o.Effect, &o.Replaces, &created, &o.Trace, &o.Abandoned,
 	}
-	if !params {
-		dest = dest[:len(dest)-1]
+	if load.Payload {
+		dest = append(dest, (*[]byte)(&o.Params))
+	}
+	if load.Restores {
+		dest = append(dest, &o.Restores)
 	}
 	err := rows.Scan(dest...)
 	o.CreatedAt = micros(created).time()
@@ -76,11 +79,14 @@ func (r records) Operations(ctx context.Context, f store.OperationQuery) ([]stor
 	if f.Payload {
 		columns += ", params"
 	}
+	if f.Restores {
+		columns += `, (SELECT body FROM tillhook_documents d WHERE d.kind = 'restores' AND d.key = tillhook_operations.environment)`
+	}
 	ops, ids := make([]store.Operation, 0, len(f.IDs)), make([]store.ID, 0, len(f.IDs))
 	steps := q.steps("SELECT "+columns+" FROM tillhook_operations", f.Filter, order{"created_at", "id", f.After.ID}, eachRow(func(rows *sql.Rows) error {
 		ops = append(ops, store.Operation{})
 		o := &ops[len(ops)-1]
-		err := scanOperation(rows, o, f.Payload)
+		err := scanOperation(rows, o, f.Load)
 		ids = append(ids, o.ID)
 		return err
 	}))
