@@ -24,7 +24,7 @@ const day = 24 * time.Hour
 
 var (
 	live    = tillhook.Scope{Environment: tillhook.Live}
-	onCall   = tillhook.Actor{Operator: "operator-1", Reason: "checked at the warehouse"}
+	onCall  = tillhook.Actor{Operator: "operator-1", Reason: "checked at the warehouse"}
 	quickly = retry.Policy{Initial: time.Millisecond, Max: 5 * time.Millisecond}
 	hourly  = retry.Policy{Initial: time.Hour, Max: time.Hour}
 

@@ -8,9 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -60,16 +62,23 @@ type HTTPConfig struct {
 //   - Any other 4xx is permanent.
 func HTTP(cfg HTTPConfig) (Destination, error) {
 	// Errors never quote the URL, which may hold a credential.
+	cfg.URL = strings.TrimSpace(cfg.URL)
 	if u, err := url.Parse(cfg.URL); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return Destination{}, errors.New("outbox: HTTP: URL must be an absolute http:// or https:// address")
 	}
 	s := &httpSender{cfg: cfg}
 	s.cfg.Method, s.cfg.Header = cmp.Or(cfg.Method, http.MethodPost), http.Header{"Content-Type": {"application/json"}}
+	if !isToken(s.cfg.Method) {
+		return Destination{}, fmt.Errorf("outbox: HTTP: %q is not a method", cfg.Method)
+	}
 	for name, values := range cfg.Header {
-		if strings.ContainsAny(strings.Join(values, ""), "\r\n\x00") {
-			return Destination{}, fmt.Errorf("outbox: HTTP: header %q holds a line break; trim it where it is loaded", name)
+		if !isToken(name) { // not quoted, as it may be a whole header line
+			return Destination{}, errors.New("outbox: HTTP: a header's name is empty, or holds a space, colon or the like")
 		}
-		s.cfg.Header[http.CanonicalHeaderKey(name)] = values
+		if strings.ContainsFunc(strings.Join(values, ""), isControl) {
+			return Destination{}, fmt.Errorf("outbox: HTTP: header %q holds a line break or other control character; trim it where it is loaded", name)
+		}
+		s.cfg.Header[http.CanonicalHeaderKey(name)] = slices.Clone(values)
 	}
 	if cfg.Secret != "" {
 		var err error
@@ -85,11 +94,20 @@ func HTTP(cfg HTTPConfig) (Destination, error) {
 		// outcome, so connections are dropped before a server would drop them.
 		s.cfg.Transport = &http.Transport{
 			Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 256, IdleConnTimeout: 1500 * time.Millisecond,
+			// Connecting goes on after its call has timed out, so it needs limits of its own.
+			DialContext: (&net.Dialer{Timeout: 30 * time.Second}).DialContext, TLSHandshakeTimeout: 10 * time.Second,
+			MaxResponseHeaderBytes: maxReply,
 		}
 	}
 	s.client = &http.Client{Transport: s.cfg.Transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	return Destination{Send: s.send, KeyWindow: cfg.KeyWindow, Timeout: cfg.Timeout}, nil
 }
+
+func isToken(s string) bool {
+	return s != "" && !strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) })
+}
+
+func isControl(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }
 
 type httpSender struct {
 	cfg    HTTPConfig
@@ -98,6 +116,9 @@ type httpSender struct {
 }
 
 func (s *httpSender) send(ctx context.Context, call *Call) (Receipt, error) {
+	if err := ctx.Err(); err != nil {
+		return Receipt{}, NotDone(err)
+	}
 	var dialled, connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn: func(string) { dialled.Store(true) },
