@@ -68,7 +68,8 @@ type Store interface {
 	Transactor
 
 	// Join adopts a transaction that the host opened on the same database, and
-	// will commit or roll back itself.
+	// will commit or roll back itself. On SQLite, stop at a prepared statement's first
+	// error: if that ended the host's transaction, running it again commits at once.
 	Join(tx *sql.Tx) Tx
 
 	// DB returns a pool for the host's own queries outside a transaction.

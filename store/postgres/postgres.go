@@ -85,7 +85,7 @@ func build(ctx context.Context, db, sessions *sql.DB, dsn string, given *Config,
 		d, err = newDialect(ctx, sessions, cfg.Schema)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("postgres: %w", err), closePools())
+		return nil, errors.Join(fmt.Errorf("postgres: %w", err), context.Cause(ctx), closePools())
 	}
 	if cfg.Listen == "" && d.direct {
 		cfg.Listen = dsn

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"io"
 	"net"
 	"reflect"
 	"strings"
@@ -30,6 +31,15 @@ func (d *dialect) connect(ctx context.Context, db *sql.DB) (*session, error) {
 		return nil, err
 	}
 	s.wire = wire{dialect: d, querier: s.conn}
+	if d.isPQ {
+		// A host's pool dials for itself, but lib/pq's Close may be called during a statement.
+		_ = s.conn.Raw(func(conn any) error {
+			if closer, ok := conn.(io.Closer); ok {
+				s.socket.fallBackOn(closer)
+			}
+			return nil
+		})
+	}
 
 	var pid int64
 	var durable bool
@@ -112,10 +122,18 @@ func (s *session) Detach(ctx context.Context) error {
 // deadline, so closing it is the only way out of a server that has gone silent.
 type socket struct {
 	mu   sync.Mutex
-	conn net.Conn
+	conn io.Closer
 }
 
 type socketKey struct{}
+
+func (s *socket) fallBackOn(conn io.Closer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.conn == nil {
+		s.conn = conn
+	}
+}
 
 func (s *socket) close() {
 	s.mu.Lock()

@@ -171,5 +171,8 @@ func (s *Store) Due(ctx context.Context, queues []string) (map[string]time.Time,
 		}
 		return err
 	})}})
-	return due, err
+	if err != nil {
+		return nil, withCause(ctx, err)
+	}
+	return due, nil
 }
