@@ -59,7 +59,7 @@ func (d *dispatcher) run(t try, lease *claim.Lease) {
 			if err == nil {
 				d.saveReceipt(t, receipt)
 			} else if t.step == send {
-				d.saveEnd(t)
+				d.saveRunning(t, false)
 			}
 		case <-d.runner.Working.Done():
 		}

@@ -20,7 +20,8 @@ import (
 type Destination struct {
 	// Send performs the operation. A nil error settles it. Only [NotDone] and
 	// [retry.Permanent] say that nothing happened; any other error, a panic or a
-	// timeout leaves the outcome unknown.
+	// timeout leaves the outcome unknown. It should return once ctx ends: until it
+	// does, its receipt still counts and absence proves nothing.
 	Send func(ctx context.Context, call *Call) (Receipt, error)
 
 	// Lookup, if set, asks whether a call of unknown outcome took effect. A nil
@@ -68,6 +69,8 @@ func (d Destination) check() (Destination, error) {
 		return d, errors.New("it has no Send")
 	case d.Timeout < 0 || d.KeyWindow < 0 || d.LandsWithin < 0 || d.Concurrency < 0 || d.Rate < 0 || math.IsNaN(d.Rate):
 		return d, errors.New("none of Timeout, KeyWindow, LandsWithin, Concurrency and Rate may be negative")
+	case d.Timeout > 0 && d.Timeout < time.Millisecond, d.LandsWithin > 0 && d.LandsWithin < time.Millisecond:
+		return d, errors.New("its Timeout or LandsWithin is under a millisecond; each is a time.Duration, such as 30*time.Second")
 	case d.LandsWithin > 0 && d.Lookup == nil:
 		return d, errors.New("it has LandsWithin but no Lookup to prove absence with")
 	}
@@ -77,13 +80,14 @@ func (d Destination) check() (Destination, error) {
 
 // Call is one try of an operation.
 type Call struct {
-	// ID is the operation's. Send it along where the destination echoes metadata,
-	// and its webhook can [Settle] the operation.
+	// ID is the operation's.
 	ID      store.ID
 	Scope   tillhook.Scope
 	Subject string
-	Key     string
-	Params  json.RawMessage
+	// Key is [Operation.Key]. Send it along where the destination echoes metadata,
+	// and its webhook can [Settle] the operation.
+	Key    string
+	Params json.RawMessage
 	// IdempotencyKey is a UUID that is the same for every call of this operation,
 	// also after a restore, and is shared with no other installation.
 	IdempotencyKey string

@@ -166,7 +166,7 @@ func TestDestinationThatIsDownGetsOnlyProbesAndItsBacklogSurvives(t *testing.T) 
 				var up atomic.Bool
 				var failed atomic.Int64
 				d := w.destination()
-				d.Concurrency, d.Retry.MaxAttempts, d.Lookup, d.LandsWithin = concurrency, 4, w.lookup, time.Microsecond
+				d.Concurrency, d.Retry.MaxAttempts, d.Lookup, d.LandsWithin = concurrency, 4, w.lookup, time.Millisecond
 				d.Send = func(ctx context.Context, call *outbox.Call) (outbox.Receipt, error) {
 					if up.Load() {
 						return w.send(ctx, call)

@@ -102,6 +102,7 @@ func TestBadConfigIsRefusedByName(t *testing.T) {
 		"environment":      {},
 		"no Send":          config(outbox.Destination{}),
 		"negative":         config(outbox.Destination{Send: send, Rate: math.NaN()}),
+		"time.Duration":    config(outbox.Destination{Send: send, Lookup: send, LandsWithin: 30}),
 		"no Lookup":        config(outbox.Destination{Send: send, LandsWithin: time.Second}),
 		"RedeliveryWindow": window,
 	} {

@@ -103,7 +103,7 @@ func (d *Destination) after(job store.Job, r result, now time.Time) store.Job {
 	if !r.excused && !absent {
 		m.Failures++
 	}
-	delay, tries := d.Retry.Next(max(m.Failures, 1), r.err)
+	delay, tries := d.Retry.Next(m.Failures, r.err)
 	if r.excused { // still back off, or a few bad operations would take every probe
 		delay = max(delay, d.Retry.Backoff(job.Attempts))
 	}
@@ -113,7 +113,7 @@ func (d *Destination) after(job store.Job, r result, now time.Time) store.Job {
 			m.Uncertain, m.LastCall = true, later(m.LastCall, now)
 		}
 		if r.running {
-			m.Running = append(slices.Clip(m.Running), job.Attempts)
+			job = overrun(job, job.Attempts, true, now)
 		}
 		m.LookedUp = false
 		switch {
@@ -170,24 +170,34 @@ func (d *Destination) whyNotSent(m *store.Memo) string {
 	return cause + " and the destination keeps no keys"
 }
 
-// ended returns a job's state once the call of an attempt that was left running has failed.
-func ended(job store.Job, attempt int, now time.Time) store.Job {
+// overrun returns the state of a job whose attempt has outlived its deadline,
+// and is either still running or has just failed.
+func overrun(job store.Job, attempt int, running bool, now time.Time) store.Job {
 	m := &job.Memo
 	m.Running = slices.DeleteFunc(slices.Clone(m.Running), func(n int) bool { return n == attempt })
-	m.LastCall = later(m.LastCall, now)
-	return job
+	if m.LastCall = later(m.LastCall, now); !running {
+		return job
+	}
+	m.Running = append(m.Running, attempt)
+	return unsure(job, "a call has outlived its deadline")
 }
 
 // doubt returns the state of a job that may have been sent, unrecorded, between two times.
 func doubt(job store.Job, from, until time.Time) store.Job {
 	m := &job.Memo
-	m.Uncertain, m.LookedUp = true, false
 	m.FirstCall, m.LastCall = earlier(cmp.Or(m.FirstCall, from), from), later(m.LastCall, until)
+	return unsure(job, reasonRestored)
+}
+
+// unsure moves a job out of the states which say that nothing has happened.
+func unsure(job store.Job, why string) store.Job {
+	m := &job.Memo
+	m.Uncertain, m.LookedUp = true, false
 	switch job.State {
 	case store.Pending, store.Retryable:
-		job.State, job.Reason = store.Unknown, reasonRestored
-	case store.DeadLetter: // somebody may have retried it
-		return hold(job, reasonRestored)
+		job.State, job.Reason = store.Unknown, why
+	case store.DeadLetter:
+		return hold(job, why)
 	}
 	return job
 }
@@ -214,7 +224,9 @@ func shut(job store.Job, state store.State) store.Job {
 }
 
 func hold(job store.Job, why string) store.Job {
-	job.Reason = why
+	if job.Reason = why; len(job.Memo.Running) > 0 {
+		job.Reason += "; a call had outlived its deadline, and may yet land"
+	}
 	if job.Memo.NextStep == "" {
 		job.Memo.NextStep = "Check at the destination whether it happened. If it did, settle it with the receipt; if not, reissue or abandon it."
 	}

@@ -120,6 +120,16 @@ func TestWhatFollowsAStepWithoutAReceipt(t *testing.T) {
 	}
 }
 
+func TestTriesThatAreNotCountedDoNotSpendTheOnlyAttempt(t *testing.T) {
+	d := kinds()["lands"]
+	d.Retry.MaxAttempts = 1
+	down := d.after(store.Job{}, result{step: send, err: errNotDone, excused: true}, noon)
+	restored := d.after(doubt(store.Job{}, noon.Add(-2*time.Hour), noon.Add(-time.Hour)), result{step: lookup, err: ErrAbsent, started: noon}, noon)
+	if down.State != store.Retryable || restored.State != store.Retryable {
+		t.Errorf("it is %s after an outage and %s after a restore; want it retryable", down.State, restored.State)
+	}
+}
+
 // A model is a destination that keeps only the promises of its kind.
 type model struct {
 	*Destination

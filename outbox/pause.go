@@ -29,7 +29,9 @@ type Pause struct {
 func (o *Outbox) Pause(ctx context.Context, actor tillhook.Actor, destination string) error {
 	if _, ok := o.cfg.Destinations[destination]; !ok && destination != AllDestinations {
 		// A misspelt name would look like a pause and stop nothing.
-		return fmt.Errorf("%w to pause %q: the destinations are %q", ErrNotAllowed, destination, o.Destinations())
+		return audit.Do(ctx, o.db, o.action(actor, "pause"), func(context.Context, store.Records, *audit.Action) error {
+			return fmt.Errorf("%w to pause %q: the destinations are %q", ErrNotAllowed, destination, o.Destinations())
+		})
 	}
 	return audit.Pause(ctx, o.db, actor, o.cfg.Environment, o.switchOf(destination))
 }

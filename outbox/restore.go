@@ -52,6 +52,10 @@ type restore struct {
 // end the rule early with [Outbox.Recovered]. Past those limits an operation
 // without OwedSince is taken to be new, and is sent.
 //
+// What people decided in the lost time is lost too. Before dispatching, abandon
+// any operation that was reissued or abandoned then: the destination has no
+// trace of it under its own key, so it may be sent.
+//
 // If Restored fails, call it again.
 func (o *Outbox) Restored(ctx context.Context, actor tillhook.Actor, since time.Time) error {
 	action := o.action(actor, "restored")

@@ -59,7 +59,7 @@ func TestRestoreCausesNoSecondShipment(t *testing.T) {
 				w := newWarehouse(restored, day)
 				d := w.destination()
 				if c.lookup {
-					d.Lookup, d.LandsWithin = w.lookup, time.Microsecond
+					d.Lookup, d.LandsWithin = w.lookup, time.Millisecond
 				}
 				_, stop := run(t, lost, config(d))
 				sent := []string{"in the backup", "reconciled", "redelivered"}

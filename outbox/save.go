@@ -55,19 +55,21 @@ func (d *dispatcher) saveAsFound(write func(context.Context, store.Records) erro
 	})
 }
 
-// saveEnd records that a send which was left running has failed.
-func (d *dispatcher) saveEnd(t try) {
-	// If this fails, absence goes on proving nothing.
+// saveRunning records whether a send that outlived its deadline is still
+// running, whoever holds its operation by now.
+func (d *dispatcher) saveRunning(t try, running bool) {
+	// It fails only if the process is stopping, which ends the call too.
 	_ = d.saveAsFound(func(ctx context.Context, r store.Records) error {
 		ops, err := load(ctx, r, store.Load{Lock: true}, t.op.ID)
 		if err != nil {
 			return err
 		}
 		job := ops[0].Job
-		if job == nil || !slices.Contains(job.Memo.Running, t.job.Attempts) {
+		if job == nil || slices.Contains(job.Memo.Running, t.job.Attempts) == running {
 			return nil
 		}
-		change := ended(*job, t.job.Attempts, r.Now()).Change(r.Now())
+		change := overrun(*job, t.job.Attempts, running, r.Now()).Change(r.Now())
+		d.own(&change.Job)
 		if job.Gate == store.Leased && job.State == store.Unknown { // this fences off a look-up, so do not wait for it
 			change.Gate = store.Open
 		}
@@ -75,10 +77,13 @@ func (d *dispatcher) saveEnd(t try) {
 	})
 }
 
+// saveFailure records that a try brought no receipt.
 func (d *dispatcher) saveFailure(t try, res result) {
 	now, err := d.db.Now(), res.err
 	d.adjust(func() {
 		switch {
+		case errors.Is(err, errTooLate): // the destination had no part in it
+			res.excused = d.runner.Working.Err() != nil
 		case t.step == lookup && (errors.Is(err, ErrAbsent) || errors.Is(err, ErrMismatch)):
 			// That look-ups are answered says nothing of sends.
 		case retry.ClassOf(err) == retry.Fatal:
@@ -89,14 +94,18 @@ func (d *dispatcher) saveFailure(t try, res result) {
 		}
 	})
 	next := d.dest.after(t.job, res, now)
-	// If it is fenced, whoever took the operation over has called it unknown.
-	_ = d.runner.Save(func(ctx context.Context, r store.Records) error {
+	err = d.runner.Save(func(ctx context.Context, r store.Records) error {
 		change, err := d.moveOn(ctx, r, t.op, t.job, next, &res)
 		if err != nil {
 			return err
 		}
 		return r.Update(ctx, change)
 	})
+	// If it is fenced, whoever took the operation over has called it unknown,
+	// but takes the call to have ended at its deadline.
+	if errors.Is(err, store.ErrFenced) && res.running && t.step == send {
+		d.saveRunning(t, true)
+	}
 	if next.Gate == store.Timed {
 		d.loop.PokeAt(d.queue, next.Due)
 	}

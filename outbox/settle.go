@@ -19,6 +19,9 @@ const (
 // Settle records a receipt that reached the host by another way, such as the
 // destination's own webhook. It settles the operation for good, whatever its
 // state, and reports false if it was settled already.
+//
+// It checks no scope. In a handler, get id from [Operation.ID] with the event's
+// own Scope, so that one tenant's webhook cannot settle another's operation.
 func Settle(ctx context.Context, tx store.Transactor, id store.ID, receipt Receipt) (settled bool, err error) {
 	err = tx.InTx(ctx, func(ctx context.Context, tx store.Tx) (err error) {
 		entry := store.Entry{Kind: store.ReceiptEntry, Outcome: byHost, Token: receipt.Ref}

@@ -175,9 +175,9 @@ func TestLookupThatProvesNothingEndsInAHold(t *testing.T) {
 		answer      error
 		landsWithin time.Duration
 	}{
-		"failure":                    {errors.New("503"), time.Nanosecond},
-		"failure marked not done":    {errRefused, time.Nanosecond},
-		"mismatch":                   {outbox.ErrMismatch, time.Nanosecond},
+		"failure":                    {errors.New("503"), time.Millisecond},
+		"failure marked not done":    {errRefused, time.Millisecond},
+		"mismatch":                   {outbox.ErrMismatch, time.Millisecond},
 		"absence with no time limit": {outbox.ErrAbsent, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -262,6 +262,36 @@ func TestCallOfAFrozenProcessIsUnknownAndItsReceiptStillSettles(t *testing.T) {
 		equal(t, "the cause", logOf(t, db, id, store.AttemptEntry)[0].Detail.Cause, "crash")
 
 		frozen.down.Store(false)
+		g.open()
+		settleAll(t, db, id)
+		w.expect(t, 1, "a")
+	})
+}
+
+func TestCallThatOutlivesItsLeaseAndDeadlineKeepsAbsenceFromProvingAnything(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		w, g, cutOff := newWarehouse(db, 0), newGate(t), &flaky{Store: db}
+		d := w.destination()
+		d.Lookup, d.LandsWithin, d.Retry.MaxAttempts = w.lookup, day, 3
+		cfg := config(d)
+		d.Timeout = time.Second
+		d.Send = func(ctx context.Context, call *outbox.Call) (outbox.Receipt, error) {
+			cutOff.down.Store(true)
+			return g.before(w.send)(ctx, call)
+		}
+		first := config(d)
+		first.Lease = time.Hour
+		run(t, cutOff, first)
+		id := enqueue(t, db, ship("a"))
+		g.await(t, 1)
+
+		db.Advance(2 * time.Hour)
+		run(t, db, cfg)
+		reaches(t, db, id, store.Unknown)
+		cutOff.down.Store(false)
+		testdb.Until(t, "the call is known to be running", func() bool { return len(get(t, db, id).Job.Memo.Running) == 1 })
+		db.Advance(2 * day)
+		reaches(t, db, id, store.Held)
 		g.open()
 		settleAll(t, db, id)
 		w.expect(t, 1, "a")
