@@ -3,7 +3,9 @@ package sqlstore
 import (
 	"cmp"
 	"context"
+	"math/bits"
 	"slices"
+	"strings"
 
 	"github.com/tillhook/tillhook/internal/text"
 	"github.com/tillhook/tillhook/store"
@@ -40,6 +42,9 @@ type entryRow struct {
 
 func (r records) Log(ctx context.Context, f store.LogQuery) ([]store.Entry, error) {
 	q := newQuery("ref", f.Refs)
+	if f.Paged && len(f.Refs) > 0 {
+		q = amongRefs(f.Refs)
+	}
 	q.equal("kind", string(f.Kind))
 	if f.Kind == store.AuditEntry && f.Refs == nil {
 		q.equal("token", auditToken)
@@ -61,8 +66,20 @@ func (r records) Log(ctx context.Context, f store.LogQuery) ([]store.Entry, erro
 		}
 		entries[i] = row.Entry
 	}
-	if f.Refs != nil {
+	if f.Refs != nil && !f.Paged {
 		slices.SortFunc(entries, func(a, b store.Entry) int { return cmp.Compare(a.Seq, b.Seq) })
 	}
 	return entries, nil
+}
+
+// amongRefs spells the refs out, so that one limit covers them all. The list is
+// padded to a power of two, which keeps the statements to prepare few.
+func amongRefs(refs []store.ID) *query {
+	q := &query{}
+	marks := make([]string, 1<<bits.Len(uint(len(refs)-1)))
+	for i := range marks {
+		marks[i] = q.bind("?", refs[min(i, len(refs)-1)])
+	}
+	q.where("ref IN (" + strings.Join(marks, ", ") + ")")
+	return q
 }

@@ -69,7 +69,7 @@ func (r records) Operations(ctx context.Context, f store.OperationQuery) ([]stor
 	q.equal("destination", f.Destination)
 	q.hashed("subject", f.Subject)
 	if f.Heading != 0 {
-		q.where("id = (SELECT id FROM tillhook_jobs WHERE lane = ? AND ordered ORDER BY seq LIMIT 1)", f.Heading)
+		q.where("id = (SELECT id FROM tillhook_jobs WHERE lane = ? AND lane <> 0 AND (gate > 0 OR ordered) ORDER BY seq LIMIT 1)", f.Heading)
 	}
 	if f.Unerased {
 		q.where("erased = false")
