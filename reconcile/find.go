@@ -119,7 +119,9 @@ func (ms *matches) search(s *snapshot, f Filter, query string) {
 		operations(ByID, store.OperationQuery{IDs: []store.ID{id}})
 		effects(ByID, store.EffectQuery{IDs: []store.ID{id}})
 	}
-	refs := idsOf(s.log(store.LogQuery{Filter: latest, Token: query}), func(e store.Entry) store.ID { return e.Ref })
-	events(ByDeliveryID, store.EventQuery{IDs: refs})
-	operations(ByReceipt, store.OperationQuery{IDs: refs})
+	refs := func(kind store.EntryKind) []store.ID {
+		return idsOf(s.log(store.LogQuery{Filter: latest, Kind: kind, Token: query}), func(e store.Entry) store.ID { return e.Ref })
+	}
+	events(ByDeliveryID, store.EventQuery{IDs: refs(store.DeliveryEntry)})
+	operations(ByReceipt, store.OperationQuery{IDs: refs(store.ReceiptEntry)})
 }

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tillhook/tillhook/internal/text"
+	"github.com/tillhook/tillhook/outbox"
 	"github.com/tillhook/tillhook/store"
 )
 
@@ -106,58 +108,69 @@ func (c *chapter) write(ctx context.Context) error {
 	if err := read(ctx, c.db, func(s *snapshot) { ops = c.addConsequences(s, linking, subjects) }); err != nil {
 		return err
 	}
-	for ops := range slices.Chunk(ops, eventsAtOnce) {
-		if err := c.addLog(ctx, idsOf(ops, operationID), func(store.Entry) {}); err != nil {
+	for len(ops) > 0 {
+		some, reissues := ops[:min(len(ops), eventsAtOnce)], []store.ID{}
+		err := c.addLog(ctx, idsOf(some, operationID), func(e store.Entry) {
+			if id, ok := reissuedAs(e); ok {
+				reissues = append(reissues, id)
+			}
+		})
+		if ops = ops[len(some):]; err == nil && len(reissues) > 0 {
+			err = read(ctx, c.db, func(s *snapshot) {
+				ops = append(ops, c.addOperations(s.operations(store.OperationQuery{IDs: reissues}))...)
+			})
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return c.flush()
 }
 
-// addConsequences adds the effects and operations that the events caused. Most
-// are linked from a decision. Those of a handler that commits by itself, and
-// reissues, are not, and are looked for under their subjects.
+// reissuedAs returns the operation that an entry says was issued in place of its own.
+func reissuedAs(e store.Entry) (store.ID, bool) {
+	id, err := store.ParseID(strings.TrimPrefix(e.Detail.Note, "as "))
+	return id, err == nil && e.Detail.Action == string(outbox.ActionReissue)
+}
+
+// addConsequences adds the effects and operations that the events caused, and
+// returns the operations. Most are linked from a decision. Those of a handler
+// that commits by itself are not, and are looked for under their subjects.
 func (c *chapter) addConsequences(s *snapshot, linking []store.Entry, subjects map[string]bool) []store.Operation {
 	since := c.filter.oldest(entriesAtOnce)
 	effectIDs, operationIDs := linked(linking)
 	effects := s.effects(store.EffectQuery{Filter: since, IDs: effectIDs})
 	ops := s.operations(store.OperationQuery{Filter: since, IDs: operationIDs})
-	for _, o := range ops {
-		if o.Abandoned {
-			subjects[o.Subject] = true
-		}
-	}
 	delete(subjects, "")
-	since.From = c.events[0].ReceivedAt
 	for subject := range subjects {
 		effects = append(effects, s.effects(store.EffectQuery{Filter: since, Subject: subject})...)
 		ops = append(ops, s.operations(store.OperationQuery{Filter: since, Subject: subject})...)
 	}
 
-	caused := map[store.ID]bool{}
+	added := map[store.ID]bool{}
 	for i := range effects {
-		if e := &effects[i]; !caused[e.ID] && c.has(e.Event) {
-			caused[e.ID] = true
+		if e := &effects[i]; !added[e.ID] && c.has(e.Event) {
+			added[e.ID] = true
 			c.add(effectStep(e))
 		}
 	}
-	slices.SortStableFunc(ops, func(a, b store.Operation) int { return a.CreatedAt.Compare(b.CreatedAt) })
-	var kept []store.Operation
-	for _, o := range ops {
-		if o.Event.IsZero() {
-			o.Event = c.about[o.Replaces].about.Event
-		}
-		if !caused[o.ID] && c.has(o.Event) {
-			caused[o.ID], kept = true, append(kept, o)
-			c.about.addOperations([]store.Operation{o})
+	return c.addOperations(ops)
+}
+
+// addOperations adds, and returns, those that the events caused and that are new to the chapter.
+func (c *chapter) addOperations(ops []store.Operation) (added []store.Operation) {
+	for i, o := range ops {
+		if !c.has(o.ID) && c.has(o.Event) {
+			added = append(added, o)
+			c.about.addOperations(ops[i : i+1])
 			c.add(operationStep(&o))
 		}
 	}
-	return kept
+	return added
 }
 
-func (c *chapter) has(event store.ID) bool {
-	_, ok := c.about[event]
+func (c *chapter) has(id store.ID) bool {
+	_, ok := c.about[id]
 	return ok
 }
 

@@ -175,6 +175,9 @@ func (t topics) step(e *store.Entry) Step {
 		if s.Text = name + " became " + words(e.Outcome); e.Detail.Attempt > 0 {
 			s.Text += fmt.Sprintf(" after %s %d", attemptWord(e.Detail.Step), e.Detail.Attempt)
 		}
+		if e.Detail.Operator != "" {
+			s.Text += ", on the word of " + e.Detail.Operator
+		}
 	}
 	s.Text = because(s.Text, e.Reason)
 	return s
