@@ -103,13 +103,15 @@ type Memo struct {
 type Change struct {
 	Job
 	Was int64
+	// WasOpen means that the job may have been the next in its lane, which must then get another.
+	WasOpen bool
 	// Wake opens the lane's [Watching] jobs.
 	Wake bool
 }
 
 // Change starts a change of j that takes place now.
 func (j Job) Change(now time.Time) Change {
-	c := Change{Job: j, Was: j.Revision}
+	c := Change{Job: j, Was: j.Revision, WasOpen: j.Gate == Open}
 	c.Revision, c.ChangedAt = NewRevision(), now
 	return c
 }

@@ -81,6 +81,9 @@ func (r records) Update(ctx context.Context, changes ...store.Change) error {
 		if c.Wake && c.Lane != 0 {
 			writes = append(writes, write{openWatching, Row{c.Lane}})
 		}
+		if c.WasOpen && c.Lane != 0 && !c.Ordered && (finished || c.Gate > store.Leased) { // it left the line unclaimed
+			writes = append(writes, write{openParked, Row{c.Lane}})
+		}
 		if c.Ordered && finished {
 			writes = append(writes, write{openParked, Row{c.Lane}})
 			r.touch(anyQueue) // the next in line may be for another destination
