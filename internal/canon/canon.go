@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/json"
+	"unicode/utf8"
 )
 
 // Digest is the same for two JSON texts of the same meaning. Bytes that are
@@ -14,7 +15,8 @@ func Digest(data []byte) []byte {
 	dec := json.NewDecoder(bytes.NewReader(data))
 	dec.UseNumber()
 	var value any
-	if dec.Decode(&value) == nil && !dec.More() {
+	// The decoder would overlook what follows the value, and make all invalid UTF-8 alike.
+	if utf8.Valid(data) && json.Valid(data) && dec.Decode(&value) == nil {
 		if sorted, err := json.Marshal(value); err == nil {
 			data = sorted
 		}
