@@ -60,7 +60,7 @@ func TestConformance(t *testing.T) {
 			schema:   `My "shop's" $1 {any id}; \ tillhook_`,
 			settings: "&search_path=%22%22&standard_conforming_strings=off&bytea_output=escape",
 		},
-		"PgBouncer": {pooler: true, settings: "&binary_parameters=yes"},
+		"PgBouncer": {pooler: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -54,6 +54,7 @@ func jobReadsBack(s *subject) {
 	})
 	s.must(s.update(c))
 	equal(s, "changed", s.jobOf("a"), &c.Job)
+	equal(s, "by id", get(s, store.Reader.Jobs, ids("a", "none")), map[store.ID]*store.Job{id("a"): &c.Job})
 	s.must(s.update(change(c.Job, completed)))
 	equal(s, "finished", s.jobOf("a"), nil)
 	s.fails("finishing it again", s.update(change(c.Job, completed)), store.ErrFenced)

@@ -14,6 +14,7 @@ import (
 func laneContracts() []contract {
 	return []contract{
 		{"LaneLeasesOneJobAtATime", oneAtATime},
+		{"LaneGoesOnWhenItsNextJobIsTakenAway", nextTakenAway},
 		{"LongLaneDoesNotStarveTheRest", longLane},
 		{"WakeOpensItsLanesWatchingJobs", wakeWatching},
 		{"OrderedLaneAdvancesOnlyPastFinishedJobs", orderedLane},
@@ -36,6 +37,17 @@ func oneAtATime(s *subject) {
 	s.must(s.update(change(c, completed)))
 	s.claims(store.Claim{}, "d")
 	s.claims(store.Claim{Now: at(9)})
+}
+
+func nextTakenAway(s *subject) {
+	s.schedule(job("a", inLane(1)), job("b", inLane(1)), job("c", inLane(1)), job("d", inLane(1)))
+	a := s.claims(store.Claim{}, "a")[0]
+	for i, leave := range []func(*store.Job){completed, gated(store.Shut, store.Held, time.Time{})} {
+		next := ids("b", "c")[i]
+		s.must(s.update(change(*get(s, store.Reader.Jobs, []store.ID{next})[next], leave)))
+	}
+	s.must(s.update(change(a, completed)))
+	s.claims(store.Claim{}, "d")
 }
 
 func longLane(s *subject) {
@@ -68,6 +80,8 @@ func wakeWatching(s *subject) {
 func orderedLane(s *subject) {
 	other := store.Claim{Queue: "other"}
 	s.schedule(job("a", inOrder(1)), job("b", inOrder(1), inQueue(other.Queue)), job("c", inOrder(1)))
+	s.addAll("c", "b", "a")
+	same(s, "the first in the lane", s.operations(store.OperationQuery{Heading: 1}), "a")
 	s.claims(other)
 	head := s.claims(store.Claim{}, "a")[0]
 	for _, stuck := range []func(*store.Job){gated(store.Timed, store.Unknown, at(999)), gated(store.Shut, store.Held, time.Time{})} {

@@ -107,6 +107,8 @@ func pages(s *subject) {
 			equal(s, kind+" are in order", slices.IsSortedFunc(seen, func(a, b listed) int { return a.At.Compare(b.At) }), true)
 		}
 	}
+	page := store.LogQuery{Refs: ids(append(names("none", 1900), all[:100]...)...), Paged: true, Filter: store.Filter{Newest: true, Limit: 2}}
+	same(s, "a page of many refs", s.entries(page), all[99], all[98])
 	equal(s, "events by id, past the limit", len(s.events(store.EventQuery{IDs: ids(all...)})), len(all))
 }
 
@@ -129,6 +131,7 @@ func conditions(s *subject) {
 	same(s, "operation's subject", s.operations(store.OperationQuery{Subject: "sd"}), "d")
 	same(s, "no operation ids", s.operations(store.OperationQuery{IDs: ids()}))
 	same(s, "refs", s.entries(store.LogQuery{Refs: ids("c", "a"), Kind: store.AttemptEntry}), "a", "c")
+	same(s, "a page of refs", s.entries(store.LogQuery{Refs: ids("c", "a"), Paged: true, Filter: store.Filter{Newest: true, Limit: 1}}), "c")
 	same(s, "another kind", s.entries(store.LogQuery{Kind: store.AuditEntry}))
 	same(s, "no refs", s.entries(store.LogQuery{Refs: ids()}))
 	for _, q := range []store.DocumentQuery{{Kind: "sample", State: "eb"}, {Kind: "sample", Subject: "sb"}} {

@@ -2,6 +2,7 @@ package storetest
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"math/rand/v2"
 	"slices"
@@ -117,5 +118,16 @@ func preparedInNested(s *subject, in inTx) {
 		}
 		return nil
 	}))
+	s.fails("InTx", in(s.ctx, func(ctx context.Context, tx store.Tx) error {
+		var stmt *sql.Stmt
+		s.fails("InTx", tx.InTx(ctx, func(ctx context.Context, tx store.Tx) (err error) {
+			stmt, err = tx.PrepareContext(ctx, s.insertNote())
+			s.must(err)
+			return errUndo
+		}), errUndo)
+		defer stmt.Close()
+		_, _ = stmt.ExecContext(ctx, "after its call was undone") // may fail, but must not commit by itself
+		return errUndo
+	}), errUndo)
 	same(s, "the host's rows", s.hostNotes(), "kept")
 }

@@ -87,11 +87,8 @@ func nestedStore(s *subject) {
 func endedTx(s *subject, in inTx) {
 	for _, end := range []error{nil, errUndo} {
 		var tx store.Tx
-		var stmt *sql.Stmt
-		s.fails("InTx", in(s.ctx, func(ctx context.Context, open store.Tx) (err error) {
+		s.fails("InTx", in(s.ctx, func(_ context.Context, open store.Tx) error {
 			tx = open
-			stmt, err = tx.PrepareContext(ctx, s.insertNote())
-			s.must(err)
 			return end
 		}), end)
 
@@ -106,9 +103,6 @@ func endedTx(s *subject, in inTx) {
 		s.fails("Append", tx.Records().Append(s.ctx, entry("late", 0)), store.ErrTxEnded)
 		_, err = tx.Records().AddEffect(s.ctx, effect("late", 0))
 		s.fails("AddEffect", err, store.ErrTxEnded)
-		if _, err := stmt.ExecContext(s.ctx, "late"); err == nil {
-			s.Error("a statement outlived its transaction")
-		}
 		if tx.Raw(s.ctx, func(any) error { return nil }) == nil {
 			s.Error("the connection outlived its transaction")
 		}
@@ -118,13 +112,14 @@ func endedTx(s *subject, in inTx) {
 
 func leftOpen(s *subject) {
 	all := "SELECT note FROM " + s.notes
+	var stmt *sql.Stmt
 	leaks := []func(context.Context, store.Tx) error{
 		func(ctx context.Context, tx store.Tx) error {
 			_, err := tx.QueryContext(ctx, all) //nolint:rowserrcheck // left open on purpose
 			return err
 		},
-		func(ctx context.Context, tx store.Tx) error {
-			_, err := tx.PrepareContext(ctx, all)
+		func(ctx context.Context, tx store.Tx) (err error) {
+			stmt, err = tx.PrepareContext(ctx, s.insertNote())
 			return err
 		},
 	}
@@ -139,6 +134,9 @@ func leftOpen(s *subject) {
 		if end == nil {
 			kept = append(kept, note)
 		}
+	}
+	if _, err := stmt.ExecContext(s.ctx, "late"); err == nil {
+		s.Error("a statement outlived its transaction")
 	}
 
 	// A *sql.Row cannot be closed, so the commit may fail; but it must not hang, or lie.
