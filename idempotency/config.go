@@ -27,7 +27,8 @@ type Config struct {
 	Optional bool
 
 	// KeyWindow is how long a response is replayed, after which its key counts as
-	// new. The default is 24 hours. For what must never happen twice, call [Do] in the handler.
+	// new and a later request removes it. The default is 24 hours. For what must
+	// never happen twice, call [Do] in the handler.
 	KeyWindow time.Duration
 
 	// Timeout is how long a handler may run before it is rolled back and the answer

@@ -21,7 +21,8 @@ import (
 // Idempotent-Replayed: true.
 //
 // A panic, a 5xx and the statuses that ask for a retry (408, 425 and 429) roll
-// back and leave the key free. Any other status commits, a 4xx included.
+// back and leave the key free. Any other status commits, a 4xx included;
+// though on PostgreSQL a 4xx that follows a failed statement keeps no writes.
 //
 // The middleware's own answers are application/problem+json:
 //

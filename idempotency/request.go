@@ -64,7 +64,8 @@ func (c Config) read(w http.ResponseWriter, r *http.Request) (*request, error) {
 			return nil, errBodyRead // all requests would look alike
 		}
 	}
-	target := []string{r.Method, r.URL.EscapedPath(), sortForm(r.URL.RawQuery)}
+	sent, _, _ := strings.Cut(r.RequestURI, "?") // a router may have stripped a prefix from the URL
+	target := []string{r.Method, sent, r.URL.EscapedPath(), sortForm(r.URL.RawQuery)}
 	req.fingerprint = store.NewID(append(target, content(r.Header.Get("Content-Type"), body)...)...)
 	return req, nil
 }

@@ -70,6 +70,7 @@ func TestKeyReusedForAnotherRequestIs422(t *testing.T) {
 		for _, change := range []func(*http.Request){
 			func(r *http.Request) { r.Method = http.MethodPatch },
 			func(r *http.Request) { r.URL.Path = "/refunds" },
+			func(r *http.Request) { r.RequestURI = "/stripped/orders" },
 			func(r *http.Request) { r.URL.RawQuery = "express=1" },
 		} {
 			r := post("k", `{"amount":1}`)

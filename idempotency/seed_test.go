@@ -61,7 +61,7 @@ func TestReplicasSeedTogether(t *testing.T) {
 		for i := range keys {
 			keys[i] = fulfil(strconv.Itoa(i))
 		}
-		if _, err := idempotency.Seed(t.Context(), db, append(keys, fulfil(""))...); err == nil || !strings.Contains(err.Error(), "index 450") {
+		if _, err := idempotency.Seed(t.Context(), db, append(slices.Clone(keys), fulfil(""))...); err == nil || !strings.Contains(err.Error(), "index 450") {
 			t.Errorf("an invalid key: %v", err)
 		}
 		holds(t, db, "tillhook_effects", 0)
