@@ -2,8 +2,10 @@ package inbox
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -59,10 +61,16 @@ func newEnvelope(req *verify.Request, provenAccount string) envelope {
 	size := 0
 	for name, values := range req.Header {
 		if lower := strings.ToLower(name); !isCredential(lower) && !isTransport(lower) {
-			n := len(name) + len(strings.Join(values, ","))
-			if size+n <= maxKept {
-				e.Header[name], size = values, size+n
-			}
+			e.Header[name], size = values, size+headerSize(name, values)
+		}
+	}
+	if size > maxKept { // the longest go, as those that name an event are short
+		bySize := func(a, b string) int {
+			return cmp.Or(headerSize(b, e.Header[b])-headerSize(a, e.Header[a]), cmp.Compare(a, b))
+		}
+		for names := slices.SortedFunc(maps.Keys(e.Header), bySize); size > maxKept; names = names[1:] {
+			size -= headerSize(names[0], e.Header[names[0]])
+			delete(e.Header, names[0])
 		}
 	}
 	if req.URL != nil && req.URL.RawQuery != "" && len(req.URL.RawQuery) <= maxKept {
@@ -75,6 +83,14 @@ func newEnvelope(req *verify.Request, provenAccount string) envelope {
 		e.Query = query.Encode()
 	}
 	return e
+}
+
+func headerSize(name string, values []string) int {
+	size := len(name)
+	for _, v := range values {
+		size += len(v) + 1
+	}
+	return size
 }
 
 func isCredential(name string) bool {

@@ -152,7 +152,7 @@ func sameContent(ctx context.Context, r store.Reader, a *arrival, holder *store.
 
 func quarantine(a *arrival, original *store.Event) *arrival {
 	e := a.event
-	e.ID = store.NewID("conflict", original.ID.String(), e.Type, string(canon.Digest(a.content)))
+	e.ID = store.NewID("conflict", original.ID.String(), e.Type, string(canon.Digest(a.content))).Under(e.EventID)
 	e.Original, e.Disposition, e.Exclusion = original.ID, store.Conflict, ""
 	// It is shown beside the original, so to the same tenant's operators.
 	e.Scope, e.Subject = original.Scope, original.Subject

@@ -16,9 +16,9 @@ import (
 const (
 	// A shared transaction takes no more events once it is this old, so slow
 	// handlers do not queue behind each other, nor acknowledgements behind them.
-	shareFor = 20 * time.Millisecond
+	shareFor = 30 * time.Millisecond
 	// serialBatch is Config.Batch for a database with one writer.
-	serialBatch = 128
+	serialBatch = 256
 	// giveWay is far below PostgreSQL's deadlock timeout, so that a batch backs
 	// off before the host's own transaction could be chosen as the victim.
 	giveWay = 50 * time.Millisecond
@@ -106,13 +106,17 @@ func broken(ctx context.Context, tx store.Tx) error {
 	return tx.InTx(ctx, func(context.Context, store.Tx) error { return nil })
 }
 
-// await puts a task back in line after a pause.
+// await puts a task whose second step has not run back in line after a pause. Its
+// load step is not repeated, which would call the provider ten times a second.
 func (w *worker) await(t *task, err error) {
-	if errors.Is(err, store.ErrClosed) || !claim.Sleep(w.runner.Working, 100*time.Millisecond) {
+	switch {
+	case errors.Is(err, store.ErrClosed) || !claim.Sleep(w.runner.Working, 100*time.Millisecond):
 		w.fail(t, claim.ErrShutdown)
-		return
+	case t.lease.Lapsed():
+		w.finish(t)
+	default:
+		w.push(&w.applying, t)
 	}
-	w.push(&w.loading, t)
 }
 
 // shareLimit is how many events first's transaction may take.
