@@ -15,8 +15,8 @@ import (
 const (
 	// A worker claims ahead about as many events as it finishes in a window, so
 	// that claims are shared while slow handlers leave the rest to other replicas.
-	window   = 50 * time.Millisecond
-	maxAhead = 256
+	window   = 100 * time.Millisecond
+	maxAhead = 512
 	// maxHeld bounds the payloads in hand, in bytes.
 	maxHeld = 32 << 20
 )
@@ -149,11 +149,7 @@ func (w *worker) finish(t *task) {
 	w.held, w.heldBytes = w.held-1, w.heldBytes-job.Size
 	w.pace.add(time.Now())
 	w.mu.Unlock()
-	if job.Lane != 0 {
-		w.loop.Poke(job.Queue) // the subject's next event may have opened
-	} else {
-		w.loop.Reconsider()
-	}
+	w.loop.Freed(job.Queue)
 }
 
 // push puts a task at the end of a stage's line.

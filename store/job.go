@@ -150,6 +150,9 @@ type Claimed struct {
 	Jobs []Job
 	// Blocked counts the jobs that stood behind another.
 	Blocked int
+	// Contended means that an open job waits for its lane, so that it is worth
+	// claiming again when a job finishes.
+	Contended bool
 	// More means that the queue may hold more.
 	More bool
 	// Tenant and From are for the next claim.

@@ -1,10 +1,11 @@
-// Package batch lets concurrent writers share a commit. It has no timer: a
-// batch is whatever arrived during the previous one, so a lone writer never waits.
+// Package batch lets concurrent writers share a commit. A batch is whatever has
+// arrived by the time its transaction can start, so a lone writer never waits.
 package batch
 
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,10 +13,10 @@ import (
 )
 
 const (
-	maxItems = 256
+	maxItems = 512
 	maxBytes = 4 << 20
 	// A second writer starts only for a batch worth its commit.
-	worthWriter = 16
+	worthWriter = 24
 )
 
 // A Group writes items of one kind. Its goroutines run only while items wait.
@@ -64,24 +65,31 @@ func (g *Group[T]) Do(ctx context.Context, item T, size int) error {
 }
 
 func (g *Group[T]) drain() {
-	for batch := g.next(); len(batch) > 0; batch = g.next() {
-		g.commit(batch)
+	for g.busy() {
+		g.commit(nil)
 	}
 }
 
-// next takes a batch. If there is none, the calling writer must stop.
-func (g *Group[T]) next() (batch []*waiter[T]) {
+// busy reports whether items wait. If none does, the calling writer must stop.
+func (g *Group[T]) busy() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.waiting = slices.DeleteFunc(g.waiting, (*waiter[T]).left); len(g.waiting) == 0 {
+		g.writers--
+	}
+	return len(g.waiting) > 0
+}
+
+func (g *Group[T]) take() []*waiter[T] {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	batch := make([]*waiter[T], 0, min(len(g.waiting), maxItems))
 	for bytes := 0; len(g.waiting) > 0 && len(batch) < maxItems && bytes < maxBytes; {
 		w := g.waiting[0]
 		g.waiting[0], g.waiting = nil, g.waiting[1:]
 		if !w.left() {
 			batch, bytes = append(batch, w), bytes+w.size
 		}
-	}
-	if len(batch) == 0 {
-		g.writers--
 	}
 	return batch
 }
@@ -95,18 +103,25 @@ func (w *waiter[T]) left() bool {
 	}
 }
 
+// commit writes a batch or, if that is nil, what is waiting once it has the
+// database's attention.
 func (g *Group[T]) commit(batch []*waiter[T]) {
-	items := make([]T, len(batch))
-	for i, w := range batch {
-		items[i] = w.item
-	}
 	ctx, cancel := context.WithTimeout(context.Background(), g.timeout)
 	defer cancel()
 	began := false
 	err := g.db.Write(ctx, func(ctx context.Context, r store.Records) error {
-		began = true
+		if began = true; batch == nil {
+			batch = g.take()
+		}
+		items := make([]T, len(batch))
+		for i, w := range batch {
+			items[i] = w.item
+		}
 		return g.write(ctx, r, items)
 	})
+	if batch == nil {
+		batch = g.take()
+	}
 
 	// Halve a batch that one of its items may have failed, until that one stands alone.
 	if err != nil && began && len(batch) > 1 && ctx.Err() == nil && !errors.Is(err, store.ErrUncertain) {

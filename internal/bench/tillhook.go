@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -49,7 +50,7 @@ func (p *pipeline) wire(batch int) (err error) {
 	p.in, err = inbox.New(p.db, inbox.Config{
 		Environment: tillhook.Test,
 		Routes:      inbox.Routes{"stripe:payment_intent.succeeded": inbox.JSON(p.pay)},
-		Concurrency: p.env.workers,
+		Concurrency: cmp.Or(p.env.workers, max(4, 8/batch)),
 		Batch:       batch,
 	})
 	if err != nil {

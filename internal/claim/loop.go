@@ -36,7 +36,7 @@ type Loop struct {
 	poked        chan struct{}
 	turn         int
 
-	mu sync.Mutex // guards each queue's worth and promoteAt
+	mu sync.Mutex // guards the first three fields of each queue
 }
 
 type queue struct {
@@ -44,6 +44,8 @@ type queue struct {
 	// worth means that a claim may find something, and promoteAt is when a job next falls due.
 	worth     bool
 	promoteAt time.Time
+	// contended means that the last claim left a job that is next in its lane.
+	contended bool
 
 	tenant    string
 	from      int64
@@ -63,6 +65,11 @@ func (r *Runner) NewLoop(policy Policy, lock, toggle string, queues ...string) *
 
 // Poke says that the queue may have an open job.
 func (l *Loop) Poke(name string) { l.update(name, func(q *queue) { q.worth = true }) }
+
+// Freed says that a job of the queue has left its lane, and that the policy has room again.
+func (l *Loop) Freed(name string) {
+	l.update(name, func(q *queue) { q.worth = q.worth || q.contended })
+}
 
 // PokeAt says that a job of the queue falls due at the store's time t.
 func (l *Loop) PokeAt(name string, t time.Time) {
@@ -198,6 +205,12 @@ func (l *Loop) claim(q *queue, promote bool, room Room) (pause time.Duration, er
 	}
 	if err != nil {
 		return 0, err
+	}
+	l.mu.Lock()
+	q.contended = claimed.Contended
+	l.mu.Unlock()
+	if claimed.Contended && !claimed.More { // the job ahead may be another process's, which will not tell us
+		l.PokeAt(q.name, r.db.Now().Add(4*maxPause))
 	}
 	start()
 

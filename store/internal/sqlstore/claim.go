@@ -121,7 +121,7 @@ func choose(c store.Claim, found []*candidate) (claimed store.Claimed, writes []
 			writes = append(writes, write{parkJob, Row{job.ID, until}})
 			claimed.Blocked++
 		case taken[lane] || job.laneHas(store.Leased):
-			hasNext[lane] = true
+			hasNext[lane], claimed.Contended = true, true
 			claimed.Blocked++
 		default:
 			bytes += job.Size
@@ -132,7 +132,8 @@ func choose(c store.Claim, found []*candidate) (claimed store.Claimed, writes []
 			job.Watched = job.laneHas(store.Watching)
 			claimed.Jobs, taken[lane] = append(claimed.Jobs, job.Job), lane != 0
 			if job.laneHas(store.Parked) {
-				writes, hasNext[lane] = append(writes, write{openParked, Row{lane}}), true
+				writes = append(writes, write{openParked, Row{lane}})
+				hasNext[lane], claimed.Contended = true, true
 			}
 		}
 		claimed.Tenant, claimed.From = job.Tenant, job.seq

@@ -85,6 +85,8 @@ type Wire interface {
 	// Ended reports whether the database has ended the transaction, if it would
 	// carry on without one.
 	Ended(ctx context.Context) bool
+	// Ready returns an error if open rows would make the next statement hang.
+	Ready() error
 }
 
 // A Session is a connection that the store keeps for a while.

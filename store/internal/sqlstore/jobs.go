@@ -80,6 +80,7 @@ func (r records) Update(ctx context.Context, changes ...store.Change) error {
 		}
 		if c.Wake && c.Lane != 0 {
 			writes = append(writes, write{openWatching, Row{c.Lane}})
+			r.touch(anyQueue) // they may be in another queue
 		}
 		if c.WasOpen && c.Lane != 0 && !c.Ordered && (finished || c.Gate > store.Leased) { // it left the line unclaimed
 			writes = append(writes, write{openParked, Row{c.Lane}})

@@ -187,6 +187,10 @@ func (t *tx) send(ctx context.Context, steps ...Step) error {
 
 // sendLocked runs the steps, after the BEGIN and the savepoints that were put off.
 func (t *tx) sendLocked(ctx context.Context, steps []Step) error {
+	if err := t.wire.Ready(); err != nil {
+		t.fail(err)
+		return t.ended
+	}
 	var all []Step
 	if !t.begun {
 		all = append(all, control(t.store.dialect.Begin(t.mode, t.opts)))
