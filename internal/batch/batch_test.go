@@ -24,7 +24,7 @@ type ledger struct {
 func (*ledger) Serial() bool { return true }
 
 func (*ledger) Write(ctx context.Context, fn func(context.Context, store.Records) error) error {
-	time.Sleep(time.Second)
+	defer time.Sleep(time.Second)
 	return fn(ctx, nil)
 }
 
