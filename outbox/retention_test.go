@@ -103,3 +103,38 @@ func TestOperationWhoseParametersWereErasedIsHeldAndNotSentEmpty(t *testing.T) {
 		w.expect(t, 0)
 	})
 }
+
+// A metered store counts its polls and transactions.
+type metered struct {
+	store.Store
+	polls, reads, writes atomic.Int64
+}
+
+func (m *metered) Due(ctx context.Context, queues []string) (map[string]time.Time, error) {
+	m.polls.Add(1)
+	return m.Store.Due(ctx, queues)
+}
+
+func (m *metered) Read(ctx context.Context, fn func(context.Context, store.Reader) error) error {
+	m.reads.Add(1)
+	return m.Store.Read(ctx, fn)
+}
+
+func (m *metered) Write(ctx context.Context, fn func(context.Context, store.Records) error) error {
+	m.writes.Add(1)
+	return m.Store.Write(ctx, fn)
+}
+
+func TestIdleRetentionCostsOneReadAnHourAndNoneIfItIsOff(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		for retention, reads := range map[time.Duration]int64{0: 1, -1: 0} {
+			m, cfg := &metered{Store: db}, config(newWarehouse(db, 0).destination())
+			cfg.Retention = retention
+			_, stop := run(t, m, cfg)
+			testdb.Until(t, "it has idled", func() bool { return m.polls.Load() >= 20 && m.reads.Load() >= reads })
+			stop()
+			equal(t, "the reads", m.reads.Load(), reads)
+			equal(t, "the writes", m.writes.Load(), 0)
+		}
+	})
+}
