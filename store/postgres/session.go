@@ -56,6 +56,12 @@ func (d *dialect) connect(ctx context.Context, db *sql.DB) (*session, error) {
 
 	_ = s.conn.Raw(func(conn any) error {
 		s.direct = greetedBy(conn) == pid
+		if pg := pgConnOf(conn); pg != nil {
+			s.busy = func() (busy bool) {
+				_ = s.conn.Raw(func(any) error { busy = pg.IsBusy(); return nil }) // for its lock
+				return busy
+			}
+		}
 		return nil
 	})
 	if s.direct {
@@ -78,17 +84,31 @@ func greetedBy(conn any) int64 {
 	if pid := v.Elem().FieldByName("pid"); pid.CanInt() { // lib/pq
 		return pid.Int()
 	}
-	for _, name := range []string{"Conn", "PgConn", "PID"} { // pgx
-		method := v.MethodByName(name)
+	if pg := pgConnOf(conn); pg != nil {
+		return int64(pg.PID())
+	}
+	return 0
+}
+
+// pgConn is what the store needs of pgx's connection, without importing pgx.
+type pgConn interface {
+	PID() uint32
+	IsBusy() bool
+}
+
+// pgConnOf returns nil for any other driver's connection.
+func pgConnOf(conn any) pgConn {
+	for _, name := range []string{"Conn", "PgConn"} {
+		method := reflect.ValueOf(conn).MethodByName(name)
 		if !method.IsValid() || method.Type().NumIn() != 0 || method.Type().NumOut() != 1 {
-			return 0
+			return nil
 		}
-		v = method.Call(nil)[0]
+		if conn = method.Call(nil)[0].Interface(); conn == nil {
+			return nil
+		}
 	}
-	if v.Kind() != reflect.Uint32 {
-		return 0
-	}
-	return int64(v.Uint()) //nolint:gosec // 32 bits
+	pg, _ := conn.(pgConn)
+	return pg
 }
 
 func (s *session) Conn() *sql.Conn { return s.conn }

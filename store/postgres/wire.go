@@ -23,12 +23,17 @@ type wire struct {
 	// names has "" for a form that has run once. It is nil where nothing may be prepared.
 	names map[*form]string
 	cache *sqlstore.Cache
+	// busy reports whether rows are open. It is nil unless the session is pgx's.
+	busy func() bool
 
 	script  []byte
 	results int // result sets that the script yields before the one that is wanted
 }
 
 func (w *wire) Run(ctx context.Context, steps []sqlstore.Step) error {
+	if err := w.Ready(); err != nil {
+		return err
+	}
 	w.script, w.results = w.script[:0], 0
 	var group group
 	for _, step := range steps {
@@ -182,6 +187,17 @@ func (w *wire) Prepared(ctx context.Context, query string, _ bool) *sql.Stmt {
 }
 
 func (w *wire) Forget(query string) { w.cache.Forget(query) }
+
+var errRowsOpen = errors.New("postgres: a query's rows are still open; close them, or scan its row, before the next statement")
+
+// Ready stops what pgx would answer with driver.ErrBadConn, on which a *sql.Conn
+// closes itself and waits, for ever, for those same rows.
+func (w *wire) Ready() error {
+	if w.busy != nil && w.busy() {
+		return errRowsOpen
+	}
+	return nil
+}
 
 // Ended is never true: PostgreSQL refuses statements in a transaction that has failed.
 func (w *wire) Ended(context.Context) bool { return false }

@@ -129,6 +129,9 @@ func (w *wire) Prepared(ctx context.Context, query string, returnsRows bool) *sq
 // Forget has nothing to do, as SQLite prepares a statement again when the schema changes.
 func (w *wire) Forget(string) {}
 
+// Ready is always nil: SQLite runs statements beside open rows.
+func (w *wire) Ready() error { return nil }
+
 func (w *wire) Ended(ctx context.Context) bool {
 	if w.hooked {
 		return w.rolledBack.Load()
