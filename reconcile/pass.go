@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/tillhook/tillhook/internal/claim"
@@ -78,9 +77,6 @@ func (p *pass) advance(ctx context.Context, at progress) error {
 // the inbox would take an event that it has forgotten for a missing one.
 func (p *pass) reach() (_ time.Duration, whose string) {
 	theirs, ours := p.cfg.Provider.Describe().Retention, p.receiver.Inbox().Retention().Identities
-	if ours <= 0 {
-		ours = math.MaxInt64
-	}
 	if theirs > 0 && theirs < ours {
 		return theirs, p.receiver.Provider()
 	}
