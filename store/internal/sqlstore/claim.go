@@ -132,7 +132,7 @@ func choose(c store.Claim, found []*candidate) (claimed store.Claimed, writes []
 			job.Watched = job.laneHas(store.Watching)
 			claimed.Jobs, taken[lane] = append(claimed.Jobs, job.Job), lane != 0
 			if job.laneHas(store.Parked) {
-				writes = append(writes, write{openParked, Row{lane}})
+				writes = append(writes, write{openNext, Row{lane, c.Queue}})
 				hasNext[lane], claimed.Contended = true, true
 			}
 		}

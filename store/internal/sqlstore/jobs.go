@@ -61,6 +61,12 @@ var (
 		UPDATE tillhook_jobs SET gate = 0, due_at = 0 WHERE gate + 0 = 4 AND id {in(} SELECT (
 			SELECT id FROM tillhook_jobs WHERE lane = $1 AND gate = 4` + inLanes + ` ORDER BY seq LIMIT 1
 		) {from rows} {)}`}}
+	// openNext is openParked within one queue. Each queue keeps its own next in
+	// line, so that a paused one does not hold up the lane in another.
+	openNext = &deferred{phase: openLanes, Statement: Statement{Plan: Indexed, SQL: `
+		UPDATE tillhook_jobs SET gate = 0, due_at = 0 WHERE gate + 0 = 4 AND id {in(} SELECT (
+			SELECT id FROM tillhook_jobs WHERE lane = $1 AND gate = 4 AND queue || '' = $2` + inLanes + ` ORDER BY seq LIMIT 1
+		) {from rows} {)}`}}
 	openWatching = &deferred{phase: openLanes, Statement: Statement{Plan: Indexed, SQL: `
 		UPDATE tillhook_jobs SET gate = 0, due_at = 0 WHERE {any lane} AND gate = 3` + inLanes}}
 )
@@ -83,7 +89,7 @@ func (r records) Update(ctx context.Context, changes ...store.Change) error {
 			r.touch(anyQueue) // they may be in another queue
 		}
 		if c.WasOpen && c.Lane != 0 && !c.Ordered && (finished || c.Gate > store.Leased) { // it left the line unclaimed
-			writes = append(writes, write{openParked, Row{c.Lane}})
+			writes = append(writes, write{openNext, Row{c.Lane, c.Queue}})
 		}
 		if c.Ordered && finished {
 			writes = append(writes, write{openParked, Row{c.Lane}})
