@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tillhook/tillhook/inbox"
 	"github.com/tillhook/tillhook/internal/text"
 	"github.com/tillhook/tillhook/outbox"
 	"github.com/tillhook/tillhook/store"
@@ -96,7 +97,7 @@ func (c *chapter) write(ctx context.Context) error {
 		switch {
 		case slices.ContainsFunc(e.Detail.Links, func(l store.Link) bool { return !l.Existed }):
 			linking = append(linking, e)
-		case len(e.Detail.Links) == 0 && (e.Kind == store.DecisionEntry || e.Kind == store.AttemptEntry):
+		case len(e.Detail.Links) == 0 && (e.Outcome == string(inbox.OutcomeApplied) || e.Detail.Class != ""): // it ran, and succeeded or failed
 			subjects[c.about[e.Ref].about.Subject] = true
 		}
 	})
@@ -137,14 +138,14 @@ func reissuedAs(e store.Entry) (store.ID, bool) {
 // returns the operations. Most are linked from a decision. Those of a handler
 // that commits by itself are not, and are looked for under their subjects.
 func (c *chapter) addConsequences(s *snapshot, linking []store.Entry, subjects map[string]bool) []store.Operation {
-	since := c.filter.oldest(entriesAtOnce)
+	within := c.filter.oldest(entriesAtOnce)
 	effectIDs, operationIDs := linked(linking)
-	effects := s.effects(store.EffectQuery{Filter: since, IDs: effectIDs})
-	ops := s.operations(store.OperationQuery{Filter: since, IDs: operationIDs})
+	effects := s.effects(store.EffectQuery{Filter: within, IDs: effectIDs})
+	ops := s.operations(store.OperationQuery{Filter: within, IDs: operationIDs})
 	delete(subjects, "")
 	for subject := range subjects {
-		effects = append(effects, s.effects(store.EffectQuery{Filter: since, Subject: subject})...)
-		ops = append(ops, s.operations(store.OperationQuery{Filter: since, Subject: subject})...)
+		effects = append(effects, s.effects(store.EffectQuery{Filter: within, Subject: subject})...)
+		ops = append(ops, s.operations(store.OperationQuery{Filter: within, Subject: subject})...)
 	}
 
 	added := map[store.ID]bool{}

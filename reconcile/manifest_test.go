@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -153,5 +154,23 @@ func TestCSVCellsStayText(t *testing.T) {
 		for i, step := range s.manifest(reconcile.Selection{Filter: everyone}) {
 			equal(s, "cell", rows[i+1][column], cells[step.Subject])
 		}
+	})
+}
+
+func TestManifestHasTheEffectsOfAHandlerThatCommitsByItself(t *testing.T) {
+	each(t, func(s *shop) {
+		existing := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			err := s.db.InTx(r.Context(), func(ctx context.Context, tx store.Tx) error {
+				_, err := handle(ctx, tx, &inbox.Event{Scope: live, Subject: "A"}, charge{})
+				return err
+			})
+			if err != nil {
+				s.Error(err)
+			}
+		})
+		s.deliver(body("evt_1", "", charge{Order: "A"}))
+		s.in = must(inbox.New(s.db, inbox.Config{Environment: tillhook.Live, Routes: inbox.Routes{"stripe:*": inbox.HTTP(existing)}}))(s)
+		s.drain()
+		contains(s, story(s.manifest(reconcile.Selection{Filter: everyone})), "delivery:accepted effect operation", "receipt:reply")
 	})
 }
