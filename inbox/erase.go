@@ -41,6 +41,8 @@ type Erased struct {
 //
 // Ids, subjects, receipts and audit entries stay. A duplicate is therefore still
 // recognised, and a repeated effect is not run, and returns a zero result.
+// Events that [Source.Admit] gave no tenant, being refused or malformed, are
+// under the empty one, and a malformed delivery has no subject.
 //
 // To erase on a webhook, such as Shopify's shop/redact, call it in the load step of [Fetch].
 func (in *Inbox) Erase(ctx context.Context, actor tillhook.Actor, whose Erasure) (Erased, error) {

@@ -39,6 +39,8 @@ func TestExistingHandlerIsDeduplicatedAndRetried(t *testing.T) {
 			case 3:
 				w.Header().Set("Retry-After", "3600")
 				w.WriteHeader(http.StatusTooManyRequests)
+			default:
+				_, _ = io.WriteString(w, "thanks")
 			}
 		})))})
 		for range 2 {

@@ -115,6 +115,7 @@ func TestWhatIsNotOursIsIgnoredWithItsReason(t *testing.T) {
 			equal(t, "later deliveries", s.outcomes(e.id, store.DeliveryEntry), "ignored")
 			equal(t, "has a reason", s.log(stored.ID, store.AttemptEntry)[0].Reason != "", true)
 		}
+		equal(t, "Routed", fmt.Sprint(s.receiver.Routed("paid"), s.receiver.Routed("other")), "true false")
 		equal(t, "jobs", s.count("tillhook_jobs"), 0)
 	})
 }

@@ -31,6 +31,7 @@ func TestMissingEventIsRecoveredOnceThoughItsWebhookRaces(t *testing.T) {
 		equal(t, "result", got[0], inbox.Recovered{ID: stored.ID, Scope: stored.Scope, Subject: "order of missing", Disposition: store.Accepted})
 		equal(t, "the others", fmt.Sprint(got[1].Disposition, " ", got[2].Disposition), "duplicate ignored")
 		equal(t, "Identify", s.receiver.Identify(missing), stored.ID)
+		equal(t, "Identify without an id", s.receiver.Identify(verify.Event{}), store.ID{})
 		equal(t, "origin", stored.Origin, store.ByReconciliation)
 		s.deliver(event{id: "missing"})
 

@@ -53,7 +53,7 @@ func (r Retention) check() (Retention, error) {
 
 // retain applies the retention until ctx ends.
 func (in *Inbox) retain(ctx context.Context) {
-	for failing := false; ctx.Err() == nil; claim.Sleep(ctx, sweepPolls*in.timing.Poll) {
+	for failing := false; ctx.Err() == nil; claim.Sleep(ctx, min(time.Hour, sweepPolls*in.timing.Poll)) {
 		err := in.sweep(ctx)
 		if err != nil && !failing && ctx.Err() == nil {
 			in.cfg.Logger.WarnContext(ctx, "tillhook: cannot apply retention to events; trying again", "error", err)

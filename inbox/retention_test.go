@@ -61,6 +61,18 @@ func TestRetentionErasesOnlyWhatIsFinishedAndOld(t *testing.T) {
 	})
 }
 
+func TestRetentionDefaultsGiveWayToWhatIsSet(t *testing.T) {
+	t.Parallel()
+	db := testdb.SQLite(t)
+	for set, want := range map[inbox.Retention]inbox.Retention{
+		{}:                    {Payloads: 30 * day, Identities: 400 * day},
+		{Identities: 7 * day}: {Payloads: 7 * day, Identities: 7 * day},
+		{Payloads: 900 * day}: {Payloads: 900 * day, Identities: 900 * day},
+	} {
+		equal(t, "retention", newShop(t, db, setup{Config: inbox.Config{Retention: set}}).Retention(), want)
+	}
+}
+
 func TestPayloadCanBeErasedWithTheCompletion(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
 		s := newShop(t, db, setup{Config: inbox.Config{Retention: inbox.Retention{EraseOnCompletion: true}, Routes: inbox.Routes{

@@ -214,7 +214,9 @@ func (s *shop) await(id string, state store.State) (e *store.Event) {
 // drain waits until no event can move by itself.
 func (s *shop) drain() {
 	s.t.Helper()
-	testdb.Until(s.t, "the inbox is drained", func() bool { return len(s.events(store.Queued, store.Processing)) == 0 })
+	testdb.Until(s.t, "the inbox is drained", func() bool {
+		return s.count("tillhook_jobs WHERE state IN ('queued', 'processing') AND queue NOT LIKE '%/out%'") == 0
+	})
 }
 
 func (s *shop) log(id store.ID, kind store.EntryKind) []store.Entry {

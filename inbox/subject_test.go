@@ -175,6 +175,28 @@ func TestSubjectIsWorkedOneAtATimeAcrossReplicas(t *testing.T) {
 	})
 }
 
+func TestLeaseIsRenewedWhileALoadStepRuns(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		slow := newGate(t)
+		s := newShop(t, db, setup{Config: inbox.Config{Lease: 12 * time.Second}, handler: fetch(func(context.Context, *inbox.Event) error {
+			slow.pass()
+			return nil
+		}, func(context.Context, store.Tx, *inbox.Event) (inbox.Decision, error) {
+			return inbox.Rejected("not for sale"), nil
+		})})
+		s.deliver(numbered(1))
+		s.run()
+		<-slow.reached
+		leased := s.event("evt_1").Job
+		db.Advance(3 * time.Second)
+		testdb.Until(t, "the lease is longer", func() bool { return s.event("evt_1").Job.Due.After(leased.Due) })
+		equal(t, "holder", s.event("evt_1").Job.Revision, leased.Revision)
+		slow.open()
+		s.await("evt_1", store.Completed)
+		equal(t, "decisions", s.outcomes("evt_1", store.DecisionEntry), "rejected")
+	})
+}
+
 func TestEmptySubjectExcludesNothing(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
 		var inside atomic.Int64
