@@ -24,6 +24,9 @@ type Reader interface {
 	Jobs(ctx context.Context, ids []ID) (map[ID]*Job, error)
 	// Count tallies the schedule by queue and state.
 	Count(ctx context.Context, q CountQuery) ([]Tally, error)
+	// OldestTransaction is the age of the oldest transaction that holds back
+	// PostgreSQL's vacuum, among those the role may see. It is zero on SQLite.
+	OldestTransaction(ctx context.Context) (time.Duration, error)
 }
 
 // Records reads and writes Tillhook's records inside a transaction.
@@ -197,6 +200,8 @@ type CountQuery struct {
 	// Cap is the most jobs to count among each of the open, the timed and the
 	// shut ones. The default is 50,000.
 	Cap int
+	// Deadline makes the jobs that were scheduled before it [Tally.Overdue].
+	Deadline time.Time
 }
 
 // Tally is the jobs of one queue in one state.
@@ -208,6 +213,8 @@ type Tally struct {
 	Capped bool `json:"capped"`
 	// Oldest is the earliest [Job.Since] among those counted.
 	Oldest time.Time `json:"oldest"`
+	// Overdue is how many of those counted are older than [CountQuery.Deadline].
+	Overdue int `json:"overdue,omitempty"`
 }
 
 // Migration is one step of the schema, as plain SQL that goose and Atlas can apply.

@@ -28,7 +28,8 @@ func (r records) Count(ctx context.Context, f store.CountQuery) ([]store.Tally, 
 		if f.Tenants != nil {
 			cond += " AND " + in(q, "tenant", f.Tenants)
 		}
-		stmt := &Statement{SQL: `SELECT queue, state, count(*) AS count, min(since) AS since FROM (
+		overdue := q.bind("count(*) FILTER (WHERE since < ?)", toMicros(f.Deadline))
+		stmt := &Statement{SQL: `SELECT queue, state, count(*) AS count, min(since) AS since, ` + overdue + ` AS overdue FROM (
 			SELECT queue, state, since FROM tillhook_jobs WHERE ` + cond + q.bind(` ORDER BY queue, due_at LIMIT ?`, int64(limit)) + `
 		) AS capped GROUP BY queue, state`}
 		var rows []tallyRow
@@ -57,6 +58,7 @@ func merge(tallies []store.Tally, t store.Tally) []store.Tally {
 	}
 	sum := &tallies[i]
 	sum.Count += t.Count
+	sum.Overdue += t.Overdue
 	sum.Capped = sum.Capped || t.Capped
 	if t.Oldest.Before(sum.Oldest) {
 		sum.Oldest = t.Oldest
