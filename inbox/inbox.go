@@ -55,6 +55,10 @@ type Config struct {
 	// MaxWait is how long an event may [Wait] before it is held. The default is a day.
 	MaxWait time.Duration
 
+	// Objective is how soon after its receipt an event should be completed. It
+	// changes nothing but [Inbox.Attainment] and the metrics. The default is a minute.
+	Objective time.Duration
+
 	// Retention says when finished events are erased. By default their payloads
 	// go after 30 days, and their identities after 400.
 	Retention Retention
@@ -92,15 +96,15 @@ type Config struct {
 const maxBatch = 32
 
 func (c Config) check() (Config, error) {
-	if c.Concurrency < 0 || c.Timeout < 0 || c.MaxWait < 0 || c.AckTimeout < 0 || c.MaxPending < 0 || c.MaxPendingBytes < 0 {
-		return c, errors.New("none of Concurrency, Timeout, MaxWait, AckTimeout, MaxPending and MaxPendingBytes may be negative")
+	if c.Concurrency < 0 || c.Timeout < 0 || c.MaxWait < 0 || c.Objective < 0 || c.AckTimeout < 0 || c.MaxPending < 0 || c.MaxPendingBytes < 0 {
+		return c, errors.New("none of Concurrency, Timeout, MaxWait, Objective, AckTimeout, MaxPending and MaxPendingBytes may be negative")
 	}
 	if c.Batch < 0 || c.Batch > maxBatch {
 		return c, fmt.Errorf("a Batch of %d is out of range; use 1 to %d", c.Batch, maxBatch)
 	}
 	c.Concurrency, c.Batch = cmp.Or(c.Concurrency, 16), cmp.Or(c.Batch, 1)
 	c.Timeout, c.MaxWait = cmp.Or(c.Timeout, 30*time.Second), cmp.Or(c.MaxWait, 24*time.Hour)
-	c.AckTimeout = cmp.Or(c.AckTimeout, 4*time.Second)
+	c.Objective, c.AckTimeout = cmp.Or(c.Objective, time.Minute), cmp.Or(c.AckTimeout, 4*time.Second)
 	c.MaxPending, c.MaxPendingBytes = cmp.Or(c.MaxPending, 4096), cmp.Or(c.MaxPendingBytes, 64<<20)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	var err error
@@ -118,6 +122,7 @@ type Inbox struct {
 	intake *batch.Group[*delivery]
 	// requests and bytes bound what waits for intake.
 	requests, bytes budget
+	refusals        refusalBook
 
 	mu        sync.Mutex
 	receivers map[string]*Receiver // by source name

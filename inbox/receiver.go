@@ -9,11 +9,8 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/tillhook/tillhook/store"
 	"github.com/tillhook/tillhook/verify"
@@ -28,7 +25,6 @@ import (
 type Receiver struct {
 	in     *Inbox
 	source Source
-	logged sync.Map // refusal reason → *rate.Sometimes
 }
 
 // Receiver checks src and returns its receiver.
@@ -128,10 +124,9 @@ func (rc *Receiver) refuse(ctx context.Context, w http.ResponseWriter, err error
 	case status == http.StatusBadRequest && ctx.Err() != nil:
 		status, reason = http.StatusServiceUnavailable, "too_slow"
 	}
-	sometimes, _ := rc.logged.LoadOrStore(reason, &rate.Sometimes{First: 5, Interval: 10 * time.Second})
-	sometimes.(*rate.Sometimes).Do(func() {
-		rc.in.cfg.Logger.WarnContext(ctx, "tillhook: refused a webhook", "source", rc.source.Name, "status", status, "reason", reason, "error", err)
-	})
+	if n := rc.in.refusals.add(Refusal{Source: rc.source.Name, Reason: reason, Status: status}, rc.in.db.Now()); n > 0 {
+		rc.in.cfg.Logger.WarnContext(ctx, "tillhook: refused a webhook", "source", rc.source.Name, "status", status, "reason", reason, "count", n, "error", err)
+	}
 
 	message := http.StatusText(status)
 	switch status {
