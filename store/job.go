@@ -131,7 +131,7 @@ type Claim struct {
 	Promote bool
 	// Tenant is the one served last. Those after it go first, so none can starve the rest.
 	Tenant string
-	// From is a hint that Tenant has no open job with a lower sequence number,
+	// From is a hint that Tenant has no open job ahead of the last one claimed,
 	// which saves walking over finished jobs that the database has yet to sweep.
 	From int64
 	// Skip lists kinds to leave for other workers.

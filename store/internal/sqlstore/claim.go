@@ -21,7 +21,8 @@ import (
 const parkFor = 10 * time.Minute
 
 var promoteJobs = &Statement{Plan: Indexed, SQL: `
-	UPDATE tillhook_jobs SET gate = 0, due_at = 0, revision = revision + CASE gate WHEN 1 THEN 1 ELSE 0 END
+	UPDATE tillhook_jobs SET gate = 0, due_at = 0, revision = revision + CASE gate WHEN 1 THEN 1 ELSE 0 END,
+		turn = CASE WHEN gate IN (2, 3) THEN $3 ELSE turn END
 	WHERE id {in(}
 		SELECT id FROM tillhook_jobs WHERE queue = $1 AND due_at > 0 AND due_at <= $2
 		ORDER BY due_at LIMIT 1000 {for update skip locked}
@@ -30,24 +31,24 @@ var promoteJobs = &Statement{Plan: Indexed, SQL: `
 // openJobs selects open jobs that match cond, unless the queue is paused.
 func openJobs(cond string) string {
 	return `SELECT * FROM (
-		SELECT ` + jobColumns + ` FROM tillhook_jobs
+		SELECT ` + jobColumns + `, seq FROM tillhook_jobs
 		WHERE queue = $1 AND due_at = 0 AND ` + cond + ` AND ($5 = '' OR {position}($5, $6 || kind || $6) = 0)
 			AND (SELECT 1 FROM tillhook_documents WHERE kind = 'pause' AND key IN ($1, $7) LIMIT 1) IS NULL
-		ORDER BY tenant, seq LIMIT $4 + 0 {for update skip locked}
+		ORDER BY tenant, turn, seq LIMIT $4 + 0 {for update skip locked}
 	) AS part`
 }
 
 // selectOpen goes round the tenants, starting after $2. For each job it finds
 // one that is ahead of it in an ordered lane, or else the gates in its lane as a set of bits.
 var selectOpen = &Statement{Plan: Indexed, SQL: `
-	SELECT j.*,
+	SELECT ` + jobColumns + `,
 		CASE WHEN j.ordered THEN (
 			SELECT id FROM tillhook_jobs WHERE lane = j.lane AND gate IN (0, 1, 2, 3, 4, 5) AND seq < j.seq` + inLanes + ` LIMIT 1
 		) END,
 		CASE WHEN j.ordered OR j.lane = 0 OR ` + gateInLane("> 0") + ` IS NULL THEN 0 ELSE
 			COALESCE(2 * ` + gateInLane("= 1") + `, 0) + COALESCE(8 * ` + gateInLane("= 3") + `, 0) + COALESCE(16 * ` + gateInLane("= 4") + `, 0)
 		END
-	FROM (` + openJobs(`tenant > $2`) + ` UNION ALL ` + openJobs(`tenant < $2`) + ` UNION ALL ` + openJobs(`tenant = $2 AND seq >= $3`) + `
+	FROM (` + openJobs(`tenant > $2`) + ` UNION ALL ` + openJobs(`tenant < $2`) + ` UNION ALL ` + openJobs(`tenant = $2 AND turn >= $3`) + `
 		LIMIT $4 + 0
 	) AS j`}
 
@@ -68,7 +69,7 @@ var (
 // A candidate is an open job that a claim has looked at.
 type candidate struct {
 	store.Job
-	seq    int64
+	turn   int64
 	behind store.ID
 	gates  int64
 }
@@ -82,7 +83,7 @@ func (r records) Claim(ctx context.Context, c store.Claim) (store.Claimed, error
 		steps = append(steps, Step{Statement: wait, Rows: []Row{{hash(c.Lock) ^ r.store.salt}}})
 	}
 	if c.Promote {
-		steps = append(steps, Step{Statement: promoteJobs, Rows: []Row{{c.Queue, toMicros(c.Now)}}})
+		steps = append(steps, Step{Statement: promoteJobs, Rows: []Row{{c.Queue, toMicros(c.Now), toMicros(r.Now())}}})
 	}
 	const separator = "\x1f"
 	skip := ""
@@ -97,7 +98,7 @@ func (r records) Claim(ctx context.Context, c store.Claim) (store.Claimed, error
 		Scan: eachRow(func(rows *sql.Rows) error {
 			job := &candidate{}
 			found = append(found, job)
-			return scanJob(rows, &job.Job, &job.seq, &job.behind, &job.gates)
+			return scanJob(rows, &job.Job, &job.turn, &job.behind, &job.gates)
 		}),
 	})
 	if err := r.send(ctx, steps...); err != nil {
@@ -136,7 +137,7 @@ func choose(c store.Claim, found []*candidate) (claimed store.Claimed, writes []
 				hasNext[lane], claimed.Contended = true, true
 			}
 		}
-		claimed.Tenant, claimed.From = job.Tenant, job.seq
+		claimed.Tenant, claimed.From = job.Tenant, job.turn
 	}
 	return claimed, writes
 }

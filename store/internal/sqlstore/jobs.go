@@ -16,7 +16,7 @@ import (
 const inLanes = ` AND lane <> 0 AND (gate > 0 OR ordered)`
 
 var insertJob = &deferred{phase: writeSchedule, Statement: Statement{Plan: Fixed, SQL: `
-	INSERT INTO tillhook_jobs (id, queue, tenant, kind, lane, ordered, size, since,
+	INSERT INTO tillhook_jobs (id, queue, tenant, kind, lane, ordered, size, since, turn,
 		revision, gate, due_at, state, attempts, reason, changed_at, memo)
 	{values}`}}
 
@@ -34,6 +34,7 @@ func status(j *store.Job) Row {
 
 func (r records) Schedule(ctx context.Context, jobs ...store.Job) error {
 	var writes []write
+	turn := toMicros(r.Now())
 	for _, j := range jobs {
 		// Holding the lane until the commit makes sequence order the commit order.
 		if j.Ordered && r.store.lockLane != nil {
@@ -41,7 +42,7 @@ func (r records) Schedule(ctx context.Context, jobs ...store.Job) error {
 		}
 		j.Revision = cmp.Or(j.Revision, store.NewRevision())
 		j.ChangedAt = cmp.Or(j.ChangedAt, j.Since)
-		fixed := Row{j.ID, j.Queue, j.Tenant, j.Kind, j.Lane, j.Ordered, int64(j.Size), toMicros(j.Since)}
+		fixed := Row{j.ID, j.Queue, j.Tenant, j.Kind, j.Lane, j.Ordered, int64(j.Size), toMicros(j.Since), turn}
 		writes = append(writes, write{insertJob, append(fixed, status(&j)...)})
 		if j.Gate != store.Shut {
 			r.touch(j.Queue)
@@ -110,15 +111,15 @@ func (r records) Renew(ctx context.Context, until time.Time, jobs ...store.Job) 
 	return r.later(ctx, writes...)
 }
 
-const jobColumns = `id, seq, queue, tenant, kind, lane, ordered, size, since, revision, gate, due_at, state, attempts, reason, changed_at, memo`
+const jobColumns = `id, turn, queue, tenant, kind, lane, ordered, size, since, revision, gate, due_at, state, attempts, reason, changed_at, memo`
 
 // scanJob reads jobColumns, and any that follow them into extra. Claims read
 // every job this way, so it does without reflection.
-func scanJob(rows *sql.Rows, j *store.Job, seq *int64, extra ...any) error {
+func scanJob(rows *sql.Rows, j *store.Job, turn *int64, extra ...any) error {
 	var size, since, gate, due, attempts, changed int64
 	var memo string
 	err := rows.Scan(append([]any{
-		&j.ID, seq, &j.Queue, &j.Tenant, &j.Kind, &j.Lane, &j.Ordered, &size, &since,
+		&j.ID, turn, &j.Queue, &j.Tenant, &j.Kind, &j.Lane, &j.Ordered, &size, &since,
 		&j.Revision, &gate, &due, (*string)(&j.State), &attempts, &j.Reason, &changed, &memo,
 	}, extra...)...)
 	if err != nil {

@@ -100,8 +100,10 @@ CREATE INDEX tillhook_log_token ON {schema}tillhook_log (token, at) WHERE token 
 -- Every row of the schedule soon dies, so it is vacuumed by count and not by share.
 -- Gates: 0 open, 1 leased, 2 timed, 3 watching, 4 parked, 5 shut.
 -- due_at is 0 for an open job and -1 for a shut one, so one index finds them all.
+-- turn is when a job joined its line: a retry goes behind what arrived meanwhile.
 CREATE TABLE {schema}tillhook_jobs (
     seq        bigint  GENERATED ALWAYS AS IDENTITY,
+    turn       bigint  NOT NULL,
     lane       bigint  NOT NULL,
     size       bigint  NOT NULL,
     since      bigint  NOT NULL,
@@ -120,7 +122,7 @@ CREATE TABLE {schema}tillhook_jobs (
     memo       text    NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000,
         autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false, vacuum_index_cleanup = on);
-CREATE INDEX tillhook_jobs_due ON {schema}tillhook_jobs (queue, due_at, tenant, seq);
+CREATE INDEX tillhook_jobs_due ON {schema}tillhook_jobs (queue, due_at, tenant, turn, seq);
 CREATE INDEX tillhook_jobs_lane ON {schema}tillhook_jobs (lane, gate, seq) WHERE lane <> 0 AND (gate > 0 OR ordered);
 
 CREATE TABLE {schema}tillhook_documents (

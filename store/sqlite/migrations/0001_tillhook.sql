@@ -97,8 +97,10 @@ CREATE INDEX tillhook_log_token ON tillhook_log (token, at) WHERE token <> '';
 -- Each index ends in seq, the rowid.
 -- Gates: 0 open, 1 leased, 2 timed, 3 watching, 4 parked, 5 shut.
 -- due_at is 0 for an open job and -1 for a shut one, so one index finds them all.
+-- turn is when a job joined its line: a retry goes behind what arrived meanwhile.
 CREATE TABLE tillhook_jobs (
     seq        integer PRIMARY KEY,
+    turn       integer NOT NULL,
     lane       integer NOT NULL,
     size       integer NOT NULL,
     since      integer NOT NULL,
@@ -116,7 +118,7 @@ CREATE TABLE tillhook_jobs (
     reason     text    NOT NULL,
     memo       text    NOT NULL
 );
-CREATE INDEX tillhook_jobs_due ON tillhook_jobs (queue, due_at, tenant);
+CREATE INDEX tillhook_jobs_due ON tillhook_jobs (queue, due_at, tenant, turn);
 CREATE INDEX tillhook_jobs_lane ON tillhook_jobs (lane, gate) WHERE lane <> 0 AND (gate > 0 OR ordered);
 
 CREATE TABLE tillhook_documents (
