@@ -13,6 +13,14 @@ import (
 	"github.com/tillhook/tillhook/internal/pgtest"
 )
 
+func TestMain(m *testing.M) {
+	if _, ok := os.LookupEnv(replicaVariable); ok {
+		main()
+		return
+	}
+	os.Exit(m.Run())
+}
+
 const tiny = "-runs 1 -deliveries 40 -orders 5 -senders 4 -idle-events 1 -timeout 2m "
 
 func TestEveryContenderFinishesEveryMeasureWithTheRightCounts(t *testing.T) {
@@ -31,6 +39,22 @@ func TestEveryContenderFinishesEveryMeasureWithTheRightCounts(t *testing.T) {
 				if !strings.Contains(report.String(), want) {
 					t.Errorf("no %q in:\n%s", want, &report)
 				}
+			}
+		})
+	}
+}
+
+func TestEveryStressRunsAndEndsWithTheRightCounts(t *testing.T) {
+	for _, m := range stresses() {
+		t.Run(m.name, func(t *testing.T) {
+			t.Parallel()
+			var report strings.Builder
+			err := run(t.Context(), strings.Fields(tiny+"-scale 0.0005 -measures "+m.name), &report, io.Discard)
+			if errors.Is(err, pgtest.ErrNotInstalled) && os.Getenv("CI") != "true" {
+				t.Skip(err)
+			}
+			if err != nil || !strings.Contains(report.String(), "### "+m.title) {
+				t.Fatalf("error %v, and report:\n%s", err, &report)
 			}
 		})
 	}

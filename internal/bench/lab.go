@@ -59,12 +59,12 @@ type database struct {
 	cleanups []func() error
 }
 
-func (l *lab) newDatabase(store storeKind) (_ *database, err error) {
+func (l *lab) newDatabase(store storeKind, proxied bool) (_ *database, err error) {
 	d := &database{}
 	if store == onSQLite {
 		err = d.createSQLite()
 	} else {
-		err = d.createPostgres(l.cluster, l.opts.roundTrip)
+		err = d.createPostgres(l.cluster, l.opts.roundTrip, proxied)
 	}
 	if err != nil {
 		return nil, errors.Join(err, d.close())
@@ -84,7 +84,7 @@ func (d *database) createSQLite() error {
 	return err
 }
 
-func (d *database) createPostgres(cluster *pgtest.Cluster, roundTrip time.Duration) error {
+func (d *database) createPostgres(cluster *pgtest.Cluster, roundTrip time.Duration, proxied bool) error {
 	direct, err := cluster.CreateDatabase()
 	if err != nil {
 		return err
@@ -92,7 +92,7 @@ func (d *database) createPostgres(cluster *pgtest.Cluster, roundTrip time.Durati
 	// Dropping also checkpoints, so no trial pays for the writes of the one before.
 	d.cleanups = append(d.cleanups, func() error { return cluster.DropDatabase(direct) })
 	d.dsn, d.server = direct, cluster.PID()
-	if roundTrip > 0 {
+	if roundTrip > 0 || proxied {
 		if d.proxy, err = pgproxy.Start(direct); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@
 // It prints Markdown tables, and fails if a run ends with a wrong count.
 //
 //	go run . -stores postgres -measures e2e -deliveries 10000 -runs 5
+//	go run . -stress -runs 1
 //
 // Runs are interleaved, so that a machine's drift falls on every contender alike.
 // Compare figures only within one report.
@@ -17,12 +18,16 @@ import (
 	"os"
 	"os/signal"
 	"runtime/pprof"
-	"slices"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	var err error
+	if dsn, ok := os.LookupEnv(replicaVariable); ok {
+		err = runReplica(ctx, dsn)
+	} else {
+		err = run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	}
 	stop()
 	if err != nil && !errors.Is(err, flag.ErrHelp) {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -69,7 +74,7 @@ func compete(ctx context.Context, lab *lab, progress io.Writer) (results, error)
 			for _, store := range opts.stores {
 				for i := range opts.entrants {
 					e := opts.entrants[(i+round)%len(opts.entrants)]
-					if !slices.Contains(e.stores, store) {
+					if !m.suits(e, store) {
 						continue
 					}
 					name := fmt.Sprintf("run %d: %s, %s on %s", round+1, m.name, e.name, store)

@@ -3,12 +3,13 @@ package main
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"time"
 )
 
-// measures lists what can be measured. A new scenario needs only a row here:
-// its trial is set up, checked and reported like the others.
-func measures() []measure {
+// comparisons lists what every contender is measured on. A new measure needs only
+// a row here or in [stresses]: its trial is set up, checked and reported like the others.
+func comparisons() []measure {
 	return []measure{
 		{name: "acks", title: "Durable acknowledgements, with no work running", run: measureAcks},
 		{name: "drain", title: "Draining a backlog", run: measureDrain},
@@ -21,8 +22,17 @@ type measure struct {
 	name, title string
 	// latency means that less is better, and that contenders tune for it.
 	latency bool
+	// only, if set, names the contenders that it is for, and store the one store.
+	only  []string
+	store storeKind
+	// proxied asks for a proxy that counts round trips, even with no delay to add.
+	proxied bool
 	// run returns the headline figure first.
 	run func(context.Context, *trial) ([]figure, error)
+}
+
+func (m measure) suits(e entrant, store storeKind) bool {
+	return slices.Contains(e.stores, store) && (m.store == "" || m.store == store) && (m.only == nil || slices.Contains(m.only, e.name))
 }
 
 // figure is one number from one trial. Its name heads its column.
@@ -52,26 +62,33 @@ func measureDrain(ctx context.Context, t *trial) ([]figure, error) {
 
 func measureEndToEnd(ctx context.Context, t *trial) ([]figure, error) {
 	t.startWork(ctx)
+	return t.endToEnd(ctx, t.workload)
+}
+
+// endToEnd sends a workload while work is running, and waits for its receipts.
+func (t *trial) endToEnd(ctx context.Context, w *workload) ([]figure, error) {
 	meter := startMeter(t.database)
-	s, err := t.send(ctx, t.workload)
+	s, err := t.send(ctx, w)
 	if err == nil {
 		err = t.awaitReceipts(ctx, receiptPoll)
 	}
-	return append(meter.figures("events/s", len(t.workload.events)), s.figures()...), err
+	return append(meter.figures("events/s", len(w.events)), s.figures()...), err
 }
 
-// measureIdle times one event at a time, from the start of its delivery until
-// another connection can see its receipt.
 func measureIdle(ctx context.Context, t *trial) ([]figure, error) {
+	t.startWork(ctx)
+	return t.oneByOne(ctx)
+}
+
+// oneByOne times one event at a time, from the start of its delivery until
+// another connection can see its receipt.
+func (t *trial) oneByOne(ctx context.Context) ([]figure, error) {
 	const warmUp = 5
-	spec := t.opts.workload
-	spec.deliveries, spec.duplicates = warmUp+t.opts.idleEvents, 0
-	w, err := newWorkload(spec)
+	w, err := t.another(warmUp+t.opts.idleEvents, func(spec *workloadSpec) { spec.duplicates = 0 })
 	if err != nil {
 		return nil, err
 	}
-	t.startWork(ctx)
-	random := rand.New(rand.NewPCG(spec.seed, 1))
+	random := rand.New(rand.NewPCG(t.opts.workload.seed, 1))
 	times := make([]time.Duration, len(w.events))
 	for i := range w.events {
 		// An uneven gap keeps arrivals out of step with anyone's polling.

@@ -20,6 +20,7 @@ type options struct {
 	senders    int
 	idleEvents int
 	http       bool
+	scale      float64
 
 	workers          int
 	roundTrip        time.Duration
@@ -36,7 +37,13 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	flags.SetOutput(usage)
 	choose(flags, "contenders", &o.entrants, entrants(), func(e entrant) string { return e.name })
 	choose(flags, "stores", &o.stores, bothStores(), func(s storeKind) string { return string(s) })
-	choose(flags, "measures", &o.measures, measures(), func(m measure) string { return m.name })
+	choose(flags, "measures", &o.measures, append(comparisons(), stresses()...), func(m measure) string { return m.name })
+	o.measures = comparisons()
+	flags.BoolFunc("stress", "put Tillhook under every stress, instead of comparing it with its peers", func(string) error {
+		o.measures = stresses()
+		return nil
+	})
+	flags.Float64Var(&o.scale, "scale", 1, "share of their full size at which the stresses run")
 	flags.IntVar(&o.runs, "runs", 3, "runs of each trial")
 	flags.IntVar(&o.workload.deliveries, "deliveries", 20_000, "deliveries in a trial, duplicates included")
 	flags.Float64Var(&o.workload.duplicates, "duplicates", 0.1, "share of deliveries that repeat another; half race their original")
@@ -51,7 +58,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	flags.DurationVar(&o.roundTrip, "rtt", 0, "delay added to each round trip to PostgreSQL; also counts them")
 	flags.DurationVar(&o.handlerDelay, "handler-delay", 0, "time that a handler spends before its transaction's writes")
 	flags.DurationVar(&o.destinationDelay, "destination-delay", 0, "time that the destination takes")
-	flags.DurationVar(&o.timeout, "timeout", 10*time.Minute, "limit on one trial")
+	flags.DurationVar(&o.timeout, "timeout", 30*time.Minute, "limit on one trial")
 	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "write a CPU profile of all trials to this `file`")
 	if err := flags.Parse(args); err != nil {
 		return nil, err
@@ -78,7 +85,7 @@ func choose[T any](flags *flag.FlagSet, flagName string, chosen *[]T, all []T, n
 		names[i] = name(item)
 	}
 	known := strings.Join(names, ",")
-	flags.Func(flagName, "a `list` from "+known+" (default: all)", func(list string) error {
+	flags.Func(flagName, "a `list` from "+known, func(list string) error {
 		*chosen = nil
 		for want := range strings.SplitSeq(list, ",") {
 			i := slices.Index(names, strings.TrimSpace(want))

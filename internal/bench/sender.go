@@ -18,11 +18,14 @@ type sender struct {
 	url     string
 	do      func(*http.Request) (status int, err error)
 	close   func()
+	// pause follows a 503.
+	pause   time.Duration
 	refused atomic.Int64
+	slowest atomic.Int64 // answer, in nanoseconds
 }
 
 func newSender(receiver http.Handler, opts *options) *sender {
-	s := &sender{senders: opts.senders, url: "http://127.0.0.1/", close: func() {}}
+	s := &sender{senders: opts.senders, url: "http://127.0.0.1/", close: func() {}, pause: 10 * time.Millisecond}
 	s.do = func(r *http.Request) (int, error) {
 		w := httptest.NewRecorder()
 		receiver.ServeHTTP(w, r)
@@ -53,14 +56,19 @@ func (s *sender) deliver(ctx context.Context, e *event) error {
 		if err != nil {
 			return err
 		}
-		switch status, err := s.do(r); {
+		start := time.Now()
+		status, err := s.do(r)
+		for took, most := int64(time.Since(start)), s.slowest.Load(); took > most && !s.slowest.CompareAndSwap(most, took); {
+			most = s.slowest.Load()
+		}
+		switch {
 		case err != nil || status == http.StatusOK:
 			return err
 		case status != http.StatusServiceUnavailable:
 			return fmt.Errorf("a delivery was answered %d", status)
 		}
 		s.refused.Add(1)
-		time.Sleep(10 * time.Millisecond)
+		time.Sleep(s.pause)
 	}
 	return ctx.Err()
 }

@@ -32,6 +32,9 @@ func (p payment) shipment() shipment { return shipment{p.Metadata.OrderID, p.ID}
 type shop struct {
 	handlerDelay, destinationDelay time.Duration
 
+	// forward, if set, takes the calls in place of the ledger.
+	forward func(shipment)
+
 	mu     sync.Mutex
 	calls  map[shipment]int
 	wanted int
@@ -44,6 +47,10 @@ func (s *shop) think() { time.Sleep(s.handlerDelay) }
 // ship is the destination. It returns the receipt.
 func (s *shop) ship(what shipment) string {
 	time.Sleep(s.destinationDelay)
+	if s.forward != nil {
+		s.forward(what)
+		return "ship_" + what.PaymentID
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.calls[what]++
@@ -67,6 +74,27 @@ func (s *shop) announce() {
 		close(s.enough)
 		s.enough = nil
 	}
+}
+
+// count returns how many of the payments have been shipped.
+func (s *shop) count(events []event) (n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := range events {
+		n += min(1, s.calls[events[i].payment.shipment()])
+	}
+	return n
+}
+
+func (s *shop) noneTwice() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for what, n := range s.calls {
+		if n > 1 {
+			return fmt.Errorf("payment %s was shipped %d times", what.PaymentID, n)
+		}
+	}
+	return nil
 }
 
 func createOrders(ctx context.Context, db *sql.DB, orders int) error {

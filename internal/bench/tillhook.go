@@ -26,6 +26,8 @@ type pipeline struct {
 	db  store.Store
 	in  *inbox.Inbox
 	out *outbox.Outbox
+	// trouble, if set, may fail an event before its handler has done anything.
+	trouble func(*inbox.Event, payment) error
 }
 
 func newTillhook(batch int) func(context.Context, *env) (contender, error) {
@@ -70,6 +72,11 @@ func orderOf(ev verify.Event) string { return ev.Field("metadata.order_id") }
 
 func (p *pipeline) pay(ctx context.Context, tx store.Tx, ev *inbox.Event, paid payment) (inbox.Decision, error) {
 	p.env.shop.think()
+	if p.trouble != nil {
+		if err := p.trouble(ev, paid); err != nil {
+			return inbox.Decision{}, err
+		}
+	}
 	key := idempotency.Key{Scope: ev.Scope, Subject: ev.Subject, Action: "fulfil", Instance: paid.ID}
 	_, ran, err := idempotency.Do(ctx, tx, key, paid.Amount, func(ctx context.Context, tx store.Tx) (outbox.Enqueued, error) {
 		if _, err := tx.ExecContext(ctx, updateOrder, paid.Amount, ev.Subject); err != nil {
@@ -105,7 +112,7 @@ func (p *pipeline) events(ctx context.Context) (int, error) {
 }
 
 func (p *pipeline) receipts(ctx context.Context) (int, error) {
-	return p.env.count(ctx, `SELECT count(*) FROM tillhook_log WHERE token <> '' AND kind = 'receipt'`)
+	return p.env.count(ctx, `SELECT count(*) FROM tillhook_log WHERE token >= 'ship_' AND token < 'shiq' AND token <> ''`)
 }
 
 func (p *pipeline) close() error { return p.db.Close() }

@@ -21,8 +21,11 @@ type trial struct {
 
 	acknowledged []payment // each unique event that has been answered 200
 	worked       bool
-	stopWork     func()
-	fail         context.CancelCauseFunc
+	// partial means that the measure leaves some events unfinished, or adds rows of its own.
+	partial   bool
+	workloads uint64
+	stopWork  func()
+	fail      context.CancelCauseFunc
 }
 
 // try runs one trial and checks its final counts.
@@ -33,7 +36,7 @@ func (l *lab) try(ctx context.Context, m measure, store storeKind, e entrant) (_
 	ctx, t.fail = context.WithCancelCause(ctx)
 	defer t.fail(nil)
 
-	if t.database, err = l.newDatabase(store); err != nil {
+	if t.database, err = l.newDatabase(store, m.proxied); err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, t.database.close()) }()
@@ -91,7 +94,18 @@ func (t *trial) startWork(ctx context.Context) {
 	t.stopWork = func() { cancel(); <-done }
 }
 
-// send delivers a whole workload. A trial may send several, with different seeds.
+// another returns a workload that shares no event with the trial's others.
+func (t *trial) another(deliveries int, change func(*workloadSpec)) (*workload, error) {
+	t.workloads++
+	spec := t.opts.workload
+	spec.deliveries, spec.seed = deliveries, spec.seed+t.workloads
+	if change != nil {
+		change(&spec)
+	}
+	return newWorkload(spec)
+}
+
+// send delivers a whole workload.
 func (t *trial) send(ctx context.Context, w *workload) (sent, error) {
 	s, err := t.sender.sendAll(ctx, w)
 	for i := range w.events {
@@ -118,6 +132,9 @@ func (t *trial) awaitReceipts(ctx context.Context, pause time.Duration) error {
 }
 
 func (t *trial) check(ctx context.Context) error {
+	if t.partial {
+		return t.env.shop.noneTwice()
+	}
 	var finished []payment
 	if t.worked {
 		finished = t.acknowledged

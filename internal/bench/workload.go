@@ -23,6 +23,9 @@ type workloadSpec struct {
 	orders     int
 	hot        float64
 	size       int
+	// amount and order, if set, are every payment's.
+	amount int64
+	order  string
 	// seed decides everything. Workloads with different seeds share no event.
 	seed uint64
 }
@@ -66,8 +69,8 @@ func newWorkload(spec workloadSpec) (*workload, error) {
 	sign := verifytest.Stripe(signingSecret)
 	for i := range w.events {
 		e := &w.events[i]
-		e.payment = payment{ID: "pi_" + token(random, 24), Amount: 100 + random.Int64N(50_000)}
-		e.payment.Metadata.OrderID = orderID(random.IntN(spec.orders))
+		e.payment = payment{ID: "pi_" + token(random, 24), Amount: cmp.Or(spec.amount, 100+random.Int64N(50_000))}
+		e.payment.Metadata.OrderID = cmp.Or(spec.order, orderID(random.IntN(spec.orders)))
 		if random.Float64() < spec.hot {
 			e.payment.Metadata.OrderID = orderID(0)
 		}
