@@ -52,18 +52,13 @@ func TestMissingEventIsRecoveredOnceThoughItsWebhookRaces(t *testing.T) {
 	})
 }
 
-// perMerchant is a verifier whose secrets each prove an account.
-type perMerchant struct{ verify.Verifier }
-
-func (perMerchant) PerMerchant() bool { return true }
-
 func TestRecoveredEventGetsTheTenantThatItsWebhookWouldHave(t *testing.T) {
 	lookup, err := verify.Stripe(verify.Config{Lookup: func(_ context.Context, c verify.Claim) (verify.Merchant, error) {
 		return verify.Merchant{Account: c.Account, Secrets: []string{secret}}, nil
 	}})
 	must(t, err)
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
-		for name, v := range map[string]verify.Verifier{"shared secret": stripe(t), "own secrets": perMerchant{lookup}} {
+		for name, v := range map[string]verify.Verifier{"shared secret": stripe(t), "own secrets": lookup} {
 			s := newShop(t, db, setup{source: inbox.Source{Verifier: v}})
 			s.deliver(event{id: name, account: "acct_a"})
 			got, err := s.receiver.Recover(t.Context(), nil, listed(t, event{id: "recovered under a " + name, account: "acct_a"}))

@@ -92,6 +92,10 @@ func newVerifier(s scheme, cfg Config) (*verifier, error) {
 	return v, nil
 }
 
+// PerMerchant tells the inbox that each secret proves an account, so that an
+// event recovered from the provider's API gets the tenant that its webhook would.
+func (v *verifier) PerMerchant() bool { return v.lookup != nil }
+
 func (v *verifier) Provider() string { return v.provider }
 
 func (v *verifier) Parse(r *Request) Result { return v.parse(r) }
