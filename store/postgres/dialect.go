@@ -59,7 +59,7 @@ func (d *dialect) Connect(ctx context.Context, db *sql.DB) (sqlstore.Session, er
 // waiting for a rival, the next statement must see its row.
 const (
 	beginWork = "BEGIN ISOLATION LEVEL READ COMMITTED"
-	beginRead = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
+	beginRead = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; " + pin + "; SET LOCAL jit = off"
 	// The store's own transactions are short, and one that is frozen or stuck
 	// must soon let go of the claim lock.
 	beginWrite = beginWork + "; " + pin + "; SET LOCAL enable_bitmapscan = off; SET LOCAL plan_cache_mode = force_generic_plan" +

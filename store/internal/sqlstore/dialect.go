@@ -108,8 +108,8 @@ type Mode int
 const (
 	Working Mode = iota // the host's statements, and ours beside them
 	Writing             // ours alone, with the planner pinned
-	Reading
-	Joined // the host's own transaction
+	Reading             // likewise
+	Joined              // the host's own transaction
 )
 
 // A Dialect adapts the store to a database.

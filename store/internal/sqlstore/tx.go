@@ -199,7 +199,7 @@ func (t *tx) sendLocked(ctx context.Context, steps []Step) error {
 	all = append(all, t.savepoint()...)
 	t.begun, t.releases = true, nil
 	for _, step := range steps {
-		step.Pinned = step.Pinned || t.mode == Writing
+		step.Pinned = step.Pinned || t.mode == Writing || t.mode == Reading
 		for _, row := range step.Rows {
 			clean(row)
 		}
