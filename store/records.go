@@ -24,6 +24,8 @@ type Reader interface {
 	Jobs(ctx context.Context, ids []ID) (map[ID]*Job, error)
 	// Count tallies the schedule by queue and state.
 	Count(ctx context.Context, q CountQuery) ([]Tally, error)
+	// Volume counts new events and operations over time.
+	Volume(ctx context.Context, q VolumeQuery) (Volume, error)
 	// OldestTransaction is the age of the oldest transaction that holds back
 	// PostgreSQL's vacuum, among those the role may see. It is zero on SQLite.
 	OldestTransaction(ctx context.Context) (time.Duration, error)

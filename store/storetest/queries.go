@@ -16,6 +16,7 @@ func queryContracts() []contract {
 		{"EachConditionOfAQueryHolds", conditions},
 		{"EventsAreFoundByState", byState},
 		{"CountIsExactOrSaysThatItIsCapped", counts},
+		{"VolumeIsExactOrSaysThatItIsCapped", volumes},
 	}
 }
 
