@@ -13,8 +13,16 @@ func entrants() []entrant {
 	return []entrant{
 		{name: "river", peer: true, stores: bothStores(), setUp: newRiver},
 		{name: "sql", peer: true, stores: bothStores(), setUp: newHandWritten},
-		{name: "tillhook", stores: bothStores(), setUp: newTillhook(1)},
-		{name: "tillhook-batch16", stores: []storeKind{onPostgres}, setUp: newTillhook(16)},
+		{name: "tillhook", stores: bothStores(), setUp: variant{}.setUp},
+		{name: "tillhook-batch16", stores: []storeKind{onPostgres}, setUp: variant{batch: 16}.setUp},
+	}
+}
+
+// variants lists other ways in which hosts run Tillhook. They compete only when named.
+func variants() []entrant {
+	return []entrant{
+		{name: "tillhook-pool", stores: bothStores(), setUp: variant{driver: "postgres"}.setUp},
+		{name: "tillhook-pgx", stores: []storeKind{onPostgres}, setUp: variant{driver: "pgx"}.setUp},
 	}
 }
 

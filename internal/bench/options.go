@@ -35,7 +35,8 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	o := &options{}
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(usage)
-	choose(flags, "contenders", &o.entrants, entrants(), func(e entrant) string { return e.name })
+	choose(flags, "contenders", &o.entrants, append(entrants(), variants()...), func(e entrant) string { return e.name })
+	o.entrants = entrants()
 	choose(flags, "stores", &o.stores, bothStores(), func(s storeKind) string { return string(s) })
 	choose(flags, "measures", &o.measures, append(comparisons(), stresses()...), func(m measure) string { return m.name })
 	o.measures = comparisons()
@@ -44,6 +45,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 		return nil
 	})
 	flags.Float64Var(&o.scale, "scale", 1, "share of their full size at which the stresses run")
+	o.stores = bothStores()
 	flags.IntVar(&o.runs, "runs", 3, "runs of each trial")
 	flags.IntVar(&o.workload.deliveries, "deliveries", 20_000, "deliveries in a trial, duplicates included")
 	flags.Float64Var(&o.workload.duplicates, "duplicates", 0.1, "share of deliveries that repeat another; half race their original")
@@ -77,9 +79,8 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	return o, nil
 }
 
-// choose defines a flag that picks some of all by name. The default is all.
+// choose defines a flag that picks some of all by name.
 func choose[T any](flags *flag.FlagSet, flagName string, chosen *[]T, all []T, name func(T) string) {
-	*chosen = all
 	names := make([]string, len(all))
 	for i, item := range all {
 		names[i] = name(item)

@@ -27,7 +27,7 @@ func runReplica(ctx context.Context, dsn string) error {
 	if strings.HasPrefix(dsn, "postgres://") {
 		e.store = onPostgres
 	}
-	c, err := newTillhook(1)(ctx, e)
+	c, err := variant{}.setUp(ctx, e)
 	if err != nil {
 		return err
 	}

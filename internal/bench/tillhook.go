@@ -3,10 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"net/http"
 
+	_ "github.com/jackc/pgx/v5/stdlib"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tillhook/tillhook"
@@ -22,38 +24,66 @@ import (
 // pipeline is Tillhook through its public API. Only concurrency is tuned.
 type pipeline struct {
 	http.Handler
-	env *env
-	db  store.Store
-	in  *inbox.Inbox
-	out *outbox.Outbox
+	env  *env
+	db   store.Store
+	pool *sql.DB // the host's, if any
+	in   *inbox.Inbox
+	out  *outbox.Outbox
 	// trouble, if set, may fail an event before its handler has done anything.
 	trouble func(*inbox.Event, payment) error
 }
 
-func newTillhook(batch int) func(context.Context, *env) (contender, error) {
-	return func(ctx context.Context, e *env) (_ contender, err error) {
-		p := &pipeline{env: e}
-		if e.store == onSQLite {
-			p.db, err = sqlite.Open(ctx, e.dsn, nil)
-		} else {
-			p.db, err = postgres.Open(ctx, e.dsn, &postgres.Config{MaxConns: max(20, e.workers+4)})
-		}
-		if err != nil {
-			return nil, err
-		}
-		if err := p.wire(batch); err != nil {
-			return nil, errors.Join(err, p.close())
-		}
-		return p, nil
-	}
+// A variant is a way to run Tillhook. The zero value is the default.
+type variant struct {
+	batch int
+	// driver, if set, puts the store in a pool of the host's, on PostgreSQL through that driver.
+	driver string
 }
 
-func (p *pipeline) wire(batch int) (err error) {
+func (v variant) setUp(ctx context.Context, e *env) (contender, error) {
+	p := &pipeline{env: e}
+	err := p.open(ctx, v.driver)
+	if err == nil {
+		err = p.wire(v)
+	}
+	if err != nil {
+		return nil, errors.Join(err, p.close())
+	}
+	return p, nil
+}
+
+func (p *pipeline) open(ctx context.Context, driver string) (err error) {
+	e := p.env
+	cfg := &postgres.Config{MaxConns: max(20, e.workers+4)}
+	switch {
+	case e.store == onSQLite && driver == "":
+		p.db, err = sqlite.Open(ctx, e.dsn, nil)
+	case driver == "":
+		p.db, err = postgres.Open(ctx, e.dsn, cfg)
+	case e.store == onSQLite:
+		if p.pool, err = openSQLite(e.dsn); err == nil {
+			p.pool.SetMaxOpenConns(0)
+			p.db, err = sqlite.New(ctx, p.pool, nil)
+		}
+	default:
+		if p.pool, err = sql.Open(driver, e.dsn); err == nil {
+			p.db, err = postgres.New(ctx, p.pool, cfg)
+		}
+	}
+	return err
+}
+
+func (p *pipeline) wire(v variant) (err error) {
+	// On two cores, more transactions at once only take turns, and make batches smaller.
+	concurrency := 8
+	if v.batch > 1 {
+		concurrency = 4
+	}
 	p.in, err = inbox.New(p.db, inbox.Config{
 		Environment: tillhook.Test,
 		Routes:      inbox.Routes{"stripe:payment_intent.succeeded": inbox.JSON(p.pay)},
-		Concurrency: cmp.Or(p.env.workers, max(4, 8/batch)),
-		Batch:       batch,
+		Concurrency: cmp.Or(p.env.workers, concurrency),
+		Batch:       v.batch,
 	})
 	if err != nil {
 		return err
@@ -115,4 +145,12 @@ func (p *pipeline) receipts(ctx context.Context) (int, error) {
 	return p.env.count(ctx, `SELECT count(*) FROM tillhook_log WHERE token >= 'ship_' AND token < 'shiq' AND token <> ''`)
 }
 
-func (p *pipeline) close() error { return p.db.Close() }
+func (p *pipeline) close() (err error) {
+	if p.db != nil {
+		err = p.db.Close()
+	}
+	if p.pool != nil {
+		err = errors.Join(err, p.pool.Close())
+	}
+	return err
+}

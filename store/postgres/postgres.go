@@ -99,7 +99,7 @@ func build(ctx context.Context, db, sessions *sql.DB, dsn string, given *Config,
 		Conns:          conns,
 		SkipMigrations: cfg.SkipMigrations,
 		OnClose: func() error {
-			d.broadcaster.close()
+			d.close()
 			return closePools()
 		},
 	})

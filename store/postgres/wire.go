@@ -160,7 +160,7 @@ func (w *wire) query(ctx context.Context, scan func(*sql.Rows) error) error {
 	script, skip := w.take()
 	return sqlstore.Query(ctx, w.querier, nil, script, nil, func(rows *sql.Rows) error {
 		for range skip {
-			for rows.Next() { //nolint:revive // lib/pq finds the next result only at the end of this one
+			for rows.Next() { // lib/pq finds the next result only at the end of this one
 			}
 			if !rows.NextResultSet() {
 				return errors.Join(rows.Err(), errMissingResult)
