@@ -18,6 +18,8 @@ type dialect struct {
 	*broadcaster
 	schema       string
 	schemaExists bool
+	// utf8 means that the database and the connection both use that encoding.
+	utf8 bool
 	// direct means that the first connection did not lead to a pooler.
 	direct bool
 	// isPQ means that the driver is lib/pq, which can return rows from the last of several statements.
@@ -36,7 +38,8 @@ func newDialect(ctx context.Context, db *sql.DB, schema string) (*dialect, error
 	defer context.AfterFunc(ctx, s.Sever)()
 
 	name := "COALESCE(NULLIF(" + pq.QuoteLiteral(schema) + ", ''), current_schema(), '')"
-	err = s.conn.QueryRowContext(ctx, "SELECT "+name+", EXISTS (SELECT FROM pg_namespace WHERE nspname = "+name+")").Scan(&d.schema, &d.schemaExists)
+	err = s.conn.QueryRowContext(ctx, "SELECT "+name+", EXISTS (SELECT FROM pg_namespace WHERE nspname = "+name+"), "+
+		"getdatabaseencoding() = 'UTF8' AND pg_client_encoding() = 'UTF8'").Scan(&d.schema, &d.schemaExists, &d.utf8)
 	if err == nil && d.schema == "" {
 		err = errors.New("the search path names no schema that exists; set Config.Schema")
 	}

@@ -19,6 +19,8 @@ type form struct {
 	spread spread
 	params int
 	fenced bool
+	// textBody means that the last argument is sent as text, as bytea would be twice as long.
+	textBody bool
 }
 
 // spread is how rows of arguments become parameters.
@@ -31,8 +33,8 @@ const (
 )
 
 type formKey struct {
-	sql         string
-	many, added bool
+	sql                   string
+	many, added, textBody bool
 }
 
 // chunkSize is how many rows a statement takes at once.
@@ -47,14 +49,14 @@ func chunkSize(sql string) int {
 }
 
 func (d *dialect) form(step sqlstore.Step, rows []sqlstore.Row) *form {
-	stmt, key := *step.Statement, formKey{step.SQL, len(rows) > 1, step.Added != nil}
+	stmt, key := *step.Statement, formKey{step.SQL, len(rows) > 1, step.Added != nil, d.utf8 && step.Bulk && bodiesAreText(rows)}
 	if f, ok := d.forms.Load(key); ok {
 		return f.(*form)
 	}
 	if key.added {
 		stmt.SQL += " RETURNING id"
 	}
-	f := render(&stmt, rows[0], key.many, qualifier(d.schema))
+	f := render(&stmt, rows[0], key, qualifier(d.schema))
 	if stmt.Plan == sqlstore.AdHoc {
 		return f
 	}
@@ -68,8 +70,8 @@ var (
 )
 
 // render expands a statement's marks. Parameters are typed after the arguments in sample.
-func render(stmt *sqlstore.Statement, sample sqlstore.Row, many bool, schema string) *form {
-	f := &form{fenced: stmt.Fenced}
+func render(stmt *sqlstore.Statement, sample sqlstore.Row, key formKey, schema string) *form {
+	f, many := &form{fenced: stmt.Fenced, textBody: key.textBody}, key.many
 	switch {
 	case many && strings.Contains(stmt.SQL, "{any "):
 		f.spread = keysOnly
@@ -86,16 +88,24 @@ func render(stmt *sqlstore.Statement, sample sqlstore.Row, many bool, schema str
 	for i, arg := range sample {
 		column := "c" + strconv.Itoa(i+1)
 		_, isBytes := arg.([]byte)
+		bytea := func() string {
+			if f.textBody && i == len(sample)-1 {
+				return "(SELECT convert_to(" + param("text") + ", 'UTF8'))" // once, and not for each row
+			}
+			return param("bytea")
+		}
 		switch {
 		case f.spread == columns && isBytes:
 			// One long value and offsets into it are far quicker to parse than an array of bytea.
-			values[i] = "substring(" + param("bytea") + " FROM r." + column + " FOR r." + column + "n)"
+			values[i] = "substring(" + bytea() + " FROM r." + column + " FOR r." + column + "n)"
 			arrays, names = append(arrays, param("int[]"), param("int[]")), append(names, column, column+"n")
 		case f.spread == columns:
 			values[i] = "r." + column
 			arrays, names = append(arrays, param(typeOf(arg)+"[]")), append(names, column)
 		case f.spread == keysOnly && i == 0:
 			arrays = append(arrays, param(typeOf(arg)+"[]"))
+		case isBytes:
+			values[i] = bytea()
 		default:
 			values[i] = param(typeOf(arg))
 		}
@@ -157,42 +167,6 @@ func typeOf(arg any) string {
 		return "boolean"
 	}
 	panic(fmt.Sprintf("postgres: a statement has an argument of type %T", arg))
-}
-
-// appendArguments turns rows into the form's parameters.
-func (f *form) appendArguments(args []any, rows []sqlstore.Row) []any {
-	for i, arg := range rows[0] {
-		_, isBytes := arg.([]byte)
-		switch {
-		case f.spread == columns && isBytes:
-			args = append(args, concatenate(rows, i)...)
-		case f.spread == columns, f.spread == keysOnly && i == 0:
-			args = append(args, array(len(rows), func(row int) any { return rows[row][i] }))
-		default:
-			args = append(args, arg)
-		}
-	}
-	if f.fenced {
-		args = append(args, int64(len(rows)))
-	}
-	return args
-}
-
-// concatenate returns a column of byte strings as one, with where each starts and how long it is.
-func concatenate(rows []sqlstore.Row, column int) []any {
-	starts := make([]int64, len(rows)+1)
-	for i, row := range rows {
-		starts[i+1] = starts[i] + int64(len(row[column].([]byte)))
-	}
-	all := make([]byte, 0, starts[len(rows)])
-	for _, row := range rows {
-		all = append(all, row[column].([]byte)...)
-	}
-	return []any{
-		all,
-		array(len(rows), func(i int) any { return starts[i] + 1 }),
-		array(len(rows), func(i int) any { return starts[i+1] - starts[i] }),
-	}
 }
 
 // appendCall appends SQL that runs the form: by name if it has one, or else spelled out.

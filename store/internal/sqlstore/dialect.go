@@ -38,7 +38,8 @@ type Statement struct {
 	Plan Plan
 	// Fenced statements fail with [store.ErrFenced] unless they change one row for each row of arguments.
 	Fenced bool
-	// Bulk statements carry bodies, which travel as bound parameters.
+	// Bulk statements take or return bodies, which travel best outside a script. One
+	// that takes them has them as its last argument.
 	Bulk bool
 	// Discard marks a SELECT that is run for its locks.
 	Discard bool

@@ -86,6 +86,9 @@ func (r records) Events(ctx context.Context, f store.EventQuery) ([]store.Event,
 		ids = append(ids, e.ID)
 		return err
 	}))
+	for _, step := range steps {
+		step.Bulk = f.Payload
+	}
 	if err := r.send(ctx, append(q.locks(r, "tillhook_events", f.Load), steps...)...); err != nil {
 		return nil, err
 	}

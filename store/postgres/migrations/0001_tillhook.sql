@@ -13,8 +13,8 @@ CREATE TABLE {schema}tillhook_schema (
 );
 INSERT INTO {schema}tillhook_schema VALUES (1, 1, gen_random_uuid()::text);
 
--- Bodies stay inline and uncompressed up to a page, as compressing them costs a
--- third of the throughput.
+-- Bodies stay inline up to a page. Longer ones take lz4 or nothing, as the
+-- default compression costs a third of the throughput.
 CREATE TABLE {schema}tillhook_events (
     id             bytea   PRIMARY KEY,
     received_at    bigint  NOT NULL,
@@ -40,7 +40,13 @@ CREATE TABLE {schema}tillhook_events (
     envelope       bytea   NOT NULL,
     payload        bytea   NOT NULL
 ) WITH (toast_tuple_target = 8160);
-ALTER TABLE {schema}tillhook_events ALTER payload SET STORAGE EXTERNAL;
+-- +goose StatementBegin
+DO $tillhook$ BEGIN
+    ALTER TABLE {schema}tillhook_events ALTER payload SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN
+    ALTER TABLE {schema}tillhook_events ALTER payload SET STORAGE EXTERNAL;
+END $tillhook$;
+-- +goose StatementEnd
 CREATE INDEX tillhook_events_time ON {schema}tillhook_events (received_at, erased);
 CREATE INDEX tillhook_events_subject ON {schema}tillhook_events (subject_hash) WHERE subject_hash <> 0;
 CREATE INDEX tillhook_events_delivery ON {schema}tillhook_events (delivery_id) WHERE delivery_id <> '';
