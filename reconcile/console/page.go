@@ -1,0 +1,184 @@
+package console
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/tillhook/tillhook"
+)
+
+// A page is what a template is given.
+type page struct {
+	Data any
+
+	Name, Title, About, Empty string
+	Notice                    string
+	Operator                  Operator
+	Environment               tillhook.Environment
+	Now                       time.Time
+	Version                   string
+
+	call *call
+}
+
+func (c *call) page(data any) *page {
+	p := &page{Data: data, Operator: c.op, Environment: c.cfg.Inbox.Environment(), Now: c.db.Now(), Version: c.site.version, call: c}
+	if c.route != nil {
+		p.Name, p.Title, p.About, p.Empty = c.route.name, c.route.title, c.route.about, c.route.empty
+	}
+	switch data := data.(type) {
+	case *refusalError:
+		p.Title, p.About = http.StatusText(data.Status), ""
+		if c.route != nil && c.r.Method == http.MethodPost && data.Status < http.StatusInternalServerError {
+			p.Title = "Nothing was done"
+		}
+		return p
+	case story:
+		p.Title = "Order " + data.Subject
+	case detail:
+		p.Title = data.Record.Title()
+	case forecast:
+		p.Title, p.About = "Replay preview", "The handlers ran in transactions that were rolled back. Nothing has changed yet."
+	}
+	if action := c.actions.named(c.r.URL.Query().Get(doneParameter)); action != nil {
+		p.Notice = action.done
+	}
+	return p
+}
+
+type section struct {
+	Title string
+	Links []link
+}
+
+type link struct{ Name, Title string }
+
+// Sections returns the navigation, as far as the operator may follow it.
+func (p *page) Sections() (sections []section) {
+	for _, view := range p.call.views {
+		if view.section == "" || p.call.obstacle(view) != "" {
+			continue
+		}
+		if len(sections) == 0 || sections[len(sections)-1].Title != view.section {
+			sections = append(sections, section{Title: view.section})
+		}
+		last := &sections[len(sections)-1]
+		last.Links = append(last.Links, link{view.name, view.title})
+	}
+	return sections
+}
+
+// TitleOf returns a view's title.
+func (p *page) TitleOf(view string) string { return p.call.views.named(view).title }
+
+// Given returns a parameter of the request.
+func (p *page) Given(name string) string { return p.call.in.text(name) }
+
+// Age says how long ago t was.
+func (p *page) Age(t time.Time) string { return span(p.Now.Sub(t)) }
+
+// After returns the address of this list's page beyond a cursor, or of its first.
+func (p *page) After(cursor string) string {
+	query := url.Values(maps.Clone(p.call.in))
+	if query.Del("after"); cursor != "" {
+		query.Set("after", cursor)
+	}
+	return p.Name + "?" + query.Encode()
+}
+
+// Filtered reports whether the request narrows the list.
+func (p *page) Filtered() bool {
+	return slices.ContainsFunc(p.call.route.fields, func(f field) bool { return f.Label != "" && p.Given(f.Name) != f.Default })
+}
+
+// A form asks for a route's parameters.
+type form struct {
+	Name, Title, About string
+	Grave              bool
+	Fields             []filled
+}
+
+// filled is a field with its values. One without a label is hidden.
+type filled struct {
+	field
+	Values []string
+}
+
+// Value returns the first, or "".
+func (f filled) Value() string { return input{f.Name: f.Values}.text(f.Name) }
+
+// Has reports whether an option is chosen.
+func (f filled) Has(option string) bool { return slices.Contains(f.Values, option) }
+
+// form asks for the fields that fixed does not settle, starting from given.
+func (p *page) form(r *route, given input, fixed func(field) bool) *form {
+	made := &form{Name: r.name, Title: r.title, About: r.about, Grave: r.grave}
+	for _, f := range r.fields {
+		if fixed(f) {
+			f.Label = ""
+		} else if f.Name == "tenant" && !p.Operator.AllTenants {
+			if f.Kind, f.Options = choiceKind, p.Operator.Tenants; len(f.Options) == 1 {
+				continue
+			}
+		}
+		made.Fields = append(made.Fields, filled{f, given[f.Name]})
+	}
+	return made
+}
+
+func noField(field) bool { return false }
+
+// Filter returns the form of this page's own parameters.
+func (p *page) Filter() *form {
+	given := maps.Clone(p.call.in)
+	delete(given, "after")
+	return p.form(p.call.route, given, noField)
+}
+
+// Form returns an action's form, with the named parameters fixed. It is nil if the operator may not take it.
+func (p *page) Form(action string, namesAndValues ...any) *form {
+	r, given := p.call.actions.named(action), input{}
+	if p.call.obstacle(r) != "" {
+		return nil
+	}
+	for pair := range slices.Chunk(namesAndValues, 2) {
+		given[fmt.Sprint(pair[0])] = []string{fmt.Sprint(pair[1])}
+	}
+	return p.form(r, given, func(f field) bool { return given[f.Name] != nil })
+}
+
+// ActionOn returns the form of one of a record's actions.
+func (p *page) ActionOn(action string, r row) *form {
+	if action != "preview" {
+		return p.Form(action, "id", r.ID, "revision", r.Revision)
+	}
+	given := input{"id": {r.ID.String()}, "revision": {fmt.Sprint(r.Revision)}, "tenant": {r.Tenant}, "state": {string(r.State)}, "limit": {"1"}}
+	return p.form(p.call.actions.named(action), given, func(field) bool { return true })
+}
+
+// Confirm returns the form that runs the replay that has been previewed.
+func (p *page) Confirm() *form {
+	return p.form(p.call.actions.named("replay"), p.call.in, func(f field) bool { return f.Name != "reason" })
+}
+
+// Again returns the form that was refused, as it was filled in, if a correction could help.
+func (p *page) Again() *form {
+	c := p.call
+	if refusal, ok := p.Data.(*refusalError); !ok || refusal.Status != http.StatusBadRequest || c.in == nil {
+		return nil
+	}
+	switch {
+	case c.route == c.actions.named("replay"):
+		return p.Confirm()
+	case !slices.ContainsFunc(c.route.fields, func(f field) bool { return f.Label != "" }):
+		return nil
+	}
+	return p.form(c.route, c.in, noField)
+}
+
+// Posted reports whether the request was an action.
+func (p *page) Posted() bool { return p.call.r.Method == http.MethodPost }

@@ -1,0 +1,99 @@
+package console
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/tillhook/tillhook"
+	"github.com/tillhook/tillhook/outbox"
+	"github.com/tillhook/tillhook/reconcile"
+	"github.com/tillhook/tillhook/store"
+)
+
+// A detail is all about one event or operation.
+type detail struct {
+	Record row `json:"record"`
+	// Body is the payload or the parameters.
+	Body string `json:"body,omitempty"`
+	// Original is what a conflict conflicts with.
+	Original     *row     `json:"original,omitempty"`
+	OriginalBody string   `json:"original_body,omitempty"`
+	ReplacedBy   store.ID `json:"replaced_by,omitzero"`
+	// Actions are those that its state and the operator's rights allow.
+	Actions []string `json:"actions"`
+	Order   story    `json:"order"`
+}
+
+// load returns an event or else an operation. One of another tenant does not exist.
+func (c *call) load(id store.ID, what store.Load) (*store.Event, *store.Operation, error) {
+	events, err := read(c, store.Reader.Events, store.EventQuery{Filter: c.filter(), IDs: []store.ID{id}, Load: what})
+	if err != nil {
+		return nil, nil, err
+	} else if len(events) > 0 {
+		return &events[0], nil, nil
+	}
+	operations, err := read(c, store.Reader.Operations, store.OperationQuery{Filter: c.filter(), IDs: []store.ID{id}, Load: what})
+	if err != nil {
+		return nil, nil, err
+	} else if len(operations) > 0 {
+		return nil, &operations[0], nil
+	}
+	return nil, nil, store.ErrNotFound
+}
+
+func (c *call) record() (answer, error) {
+	event, operation, err := c.load(c.in.id(), store.Load{Payload: c.op.Payloads})
+	var d detail
+	switch {
+	case event != nil:
+		d, err = c.eventDetail(event)
+	case operation != nil:
+		d, err = c.operationDetail(operation)
+	}
+	if err != nil {
+		return answer{}, err
+	}
+	allowed := []string{}
+	for _, action := range c.actions {
+		if slices.Contains(d.Actions, action.name) && c.obstacle(action) == "" {
+			allowed = append(allowed, action.name)
+		}
+	}
+	x, err := reconcile.ExplainRecord(c.ctx, c.db, tillhook.Scope{Environment: c.cfg.Inbox.Environment(), Tenant: d.Record.Tenant}, d.Record.ID)
+	if err != nil {
+		return answer{}, err
+	}
+	d.Actions, d.Order = allowed, c.op.story(x)
+	return answer{data: d}, nil
+}
+
+func (c *call) eventDetail(e *store.Event) (detail, error) {
+	d, state := detail{Record: c.op.eventRow(*e), Body: string(e.Payload)}, e.State()
+	if !e.Erased && e.Disposition != store.Conflict && slices.Contains(replayable(), state) {
+		d.Actions = append(d.Actions, "preview")
+	}
+	if state == store.Conflicting {
+		d.Actions = append(d.Actions, "close-conflict")
+	} else if e.Job != nil && state != store.Processing {
+		d.Actions = append(d.Actions, "dismiss")
+	}
+	if e.Original.IsZero() {
+		return d, nil
+	}
+	originals, err := read(c, store.Reader.Events, store.EventQuery{Filter: c.filter(), IDs: []store.ID{e.Original}, Load: store.Load{Payload: c.op.Payloads}})
+	if len(originals) > 0 {
+		d.Original, d.OriginalBody = new(c.op.eventRow(originals[0])), string(originals[0].Payload)
+	}
+	return d, err
+}
+
+func (c *call) operationDetail(o *store.Operation) (detail, error) {
+	d := detail{Record: c.op.operationRow(*o), Body: string(o.Params)}
+	if c.cfg.Outbox == nil {
+		return d, nil
+	}
+	status, err := c.cfg.Outbox.Status(c.ctx, o.ID)
+	d.Record, d.ReplacedBy = c.op.operationRow(status.Operation), status.ReplacedBy
+	d.Actions = each(status.Actions, func(a outbox.Action) string { return strings.ReplaceAll(string(a), " ", "-") })
+	return d, err
+}

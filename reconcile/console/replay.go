@@ -1,0 +1,166 @@
+package console
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/tillhook/tillhook/inbox"
+	"github.com/tillhook/tillhook/store"
+)
+
+// maxReplay keeps one request short, and the page of its progress quick.
+const maxReplay = 5000
+
+func replayable() []store.State {
+	return []store.State{store.DeadLetter, store.Held, store.Retryable, store.Waiting, store.Ignored, store.Unreadable, store.Completed}
+}
+
+func selectionFields() []field {
+	states := stateField(replayable()...)
+	states.Hint = "With none ticked, all but completed. A completed event runs again, and only its effect keys stop a second change."
+	return slices.Concat(periodFields(), []field{subjectField()}, eventFields(), []field{
+		tenantField(),
+		{Name: "limit", Label: "At most", Kind: countKind, Default: "100", Max: maxReplay},
+		states,
+		{Name: "id", Kind: idKind, Many: true},
+		{Name: "revision", Kind: revisionKind},
+		afterField(),
+	})
+}
+
+func (c *call) selection() (s inbox.Selection, err error) {
+	// The audit entry of a replay across tenants belongs to none of them, so a
+	// limited operator could not follow it.
+	if _, err := c.tenant(); err != nil {
+		return s, err
+	}
+	s = inbox.Selection{
+		Limit: c.in.limit(), IDs: c.in.ids(), Revision: c.in.revision(), States: c.in.states(), After: c.in.after(),
+		Provider: c.in.text("provider"), Type: c.in.text("type"), Subject: c.in.text("subject"), Tenants: c.tenants(),
+	}
+	s.From, s.Until, err = c.in.period()
+	return s, err
+}
+
+// A forecast is what a replay would do.
+type forecast struct {
+	Events []previewed `json:"events"`
+	// Until keeps a replay that is given it from taking events that came after the preview.
+	Until time.Time `json:"until"`
+	// Next is set if more events match than were previewed.
+	Next string `json:"next,omitempty"`
+
+	Effects    int `json:"effects"`
+	Operations int `json:"operations"`
+	Unfinished int `json:"unfinished"`
+	NotRun     int `json:"not_run"`
+}
+
+type previewed struct {
+	ID      store.ID `json:"id"`
+	Tenant  string   `json:"tenant"`
+	Subject string   `json:"subject"`
+	Type    string   `json:"type"`
+	Ran     bool     `json:"ran"`
+	// State and Outcome are where one attempt would leave it. Reason says why, or why it was not run.
+	State   store.State   `json:"state,omitempty"`
+	Outcome inbox.Outcome `json:"outcome,omitempty"`
+	Reason  string        `json:"reason,omitempty"`
+	// Effects names the actions, and Operations the destinations, that would be new.
+	Effects    []string `json:"effects,omitempty"`
+	Operations []string `json:"operations,omitempty"`
+	Repeats    int      `json:"repeats,omitempty"`
+	Apart      bool     `json:"apart,omitempty"`
+}
+
+func (c *call) preview() (answer, error) {
+	s, err := c.selection()
+	if err != nil {
+		return answer{}, err
+	}
+	if now := c.db.Now().Add(time.Microsecond); s.Until.IsZero() || s.Until.After(now) {
+		if s.Until = now; !s.From.Before(now) {
+			return answer{}, refuse(http.StatusBadRequest, "From is in the future. Times are UTC.")
+		}
+	}
+	p, err := c.cfg.Inbox.Preview(c.ctx, s)
+	if err != nil {
+		return answer{}, err
+	}
+	f := forecast{Events: each(p.Events, c.op.previewed), Until: s.Until, Next: formatCursor(p.Next)}
+	for _, e := range f.Events {
+		f.Effects, f.Operations = f.Effects+len(e.Effects), f.Operations+len(e.Operations)
+		if !e.Ran {
+			f.NotRun++
+		} else if e.State != store.Completed {
+			f.Unfinished++
+		}
+	}
+	c.in["until"] = []string{s.Until.UTC().Format(time.RFC3339Nano)} // for the form that confirms it
+	return answer{data: f}, nil
+}
+
+// previewed allows for admission moving an event to another tenant, and for a handler that writes to one.
+func (op Operator) previewed(p inbox.Previewed) previewed {
+	if !op.sees(p.Scope.Tenant) {
+		return previewed{ID: p.ID, Type: p.Type, Reason: "it would be admitted to a tenant that is not yours"}
+	}
+	shown := previewed{
+		ID: p.ID, Tenant: p.Scope.Tenant, Subject: p.Subject, Type: p.Type, Ran: p.NotRun == "",
+		State: p.State, Outcome: p.Outcome, Reason: op.quote(p.NotRun + p.Reason), Repeats: len(p.Repeats), Apart: p.Apart,
+	}
+	for _, e := range p.Effects {
+		if op.sees(e.Scope.Tenant) {
+			shown.Effects = append(shown.Effects, e.Action)
+		}
+	}
+	for _, o := range p.Operations {
+		if op.sees(o.Scope.Tenant) {
+			shown.Operations = append(shown.Operations, o.Destination)
+		}
+	}
+	return shown
+}
+
+type replayed struct {
+	ID      store.ID     `json:"id"`
+	Queued  int          `json:"queued"`
+	Skipped int          `json:"skipped"`
+	Skips   []inbox.Skip `json:"skips"`
+	Next    string       `json:"next,omitempty"`
+}
+
+func (c *call) replay() (answer, error) {
+	s, err := c.selection()
+	if err != nil {
+		return answer{}, err
+	}
+	r, err := c.cfg.Inbox.Replay(c.ctx, c.actor(), s)
+	skips := each(r.Skips, func(s inbox.Skip) inbox.Skip { return inbox.Skip{ID: s.ID, Reason: c.op.quote(s.Reason)} })
+	return answer{data: replayed{r.ID, r.Queued, r.Skipped, skips, formatCursor(r.Next)}, next: "progress?id=" + r.ID.String()}, err
+}
+
+type progress struct {
+	Replay auditRow `json:"replay"`
+	inbox.Progress
+}
+
+// Worked counts the events that workers are through with.
+func (p progress) Worked() int { return p.Total - p.Left }
+
+// progress goes by the replay's audit entry, whose tenant says who may follow it.
+func (c *call) progress() (answer, error) {
+	entries, err := read(c, store.Reader.Log, store.LogQuery{Filter: c.filter(), Refs: c.in.ids(), Kind: store.AuditEntry})
+	if err != nil {
+		return answer{}, err
+	}
+	if len(entries) == 0 || entries[0].Detail.Action != "replay" {
+		return answer{}, store.ErrNotFound
+	}
+	p, err := c.cfg.Inbox.Progress(c.ctx, c.in.id())
+	if p.Left > 0 && !c.api {
+		c.w.Header().Set("Refresh", "2")
+	}
+	return answer{data: progress{c.op.auditRow(entries[0]), p}}, err
+}

@@ -1,0 +1,89 @@
+package console
+
+import (
+	"time"
+
+	"github.com/tillhook/tillhook/outbox"
+	"github.com/tillhook/tillhook/store"
+)
+
+type recordKind string
+
+const (
+	anyRecord   recordKind = ""
+	anEvent     recordKind = "event"
+	anOperation recordKind = "operation"
+)
+
+// A row is an event or an operation as an operator sees it. It is copied field
+// by field, so that nothing new in a store's record is shown by accident.
+type row struct {
+	Kind    recordKind  `json:"kind"`
+	ID      store.ID    `json:"id"`
+	Tenant  string      `json:"tenant"`
+	Subject string      `json:"subject"`
+	State   store.State `json:"state"`
+	// Revision is what an action on it takes.
+	Revision int64 `json:"revision"`
+	// At is when it was first received, or enqueued.
+	At     time.Time `json:"at"`
+	Erased bool      `json:"erased,omitempty"`
+
+	ChangedAt time.Time `json:"changed_at,omitzero"`
+	Due       time.Time `json:"due,omitzero"`
+	Attempts  int       `json:"attempts,omitempty"`
+	Reason    string    `json:"reason,omitempty"`
+	Owner     string    `json:"owner,omitempty"`
+	NextStep  string    `json:"next_step,omitempty"`
+
+	Provider   string       `json:"provider,omitempty"`
+	Account    string       `json:"account,omitempty"`
+	Type       string       `json:"type,omitempty"`
+	EventID    string       `json:"event_id,omitempty"`
+	DeliveryID string       `json:"delivery_id,omitempty"`
+	Origin     store.Origin `json:"origin,omitempty"`
+
+	Destination string   `json:"destination,omitempty"`
+	Key         string   `json:"key,omitempty"`
+	Group       string   `json:"group,omitempty"`
+	Receipt     string   `json:"receipt,omitempty"`
+	Event       store.ID `json:"event,omitzero"`
+	Replaces    store.ID `json:"replaces,omitzero"`
+}
+
+// Title names the record in a few words.
+func (r row) Title() string {
+	switch {
+	case r.Kind == anOperation:
+		return "Call to " + r.Destination
+	case r.Type == "":
+		return "Delivery from " + r.Provider
+	}
+	return r.Type
+}
+
+func (op Operator) eventRow(e store.Event) row {
+	return op.withJob(e.Job, row{
+		Kind: anEvent, ID: e.ID, Tenant: e.Scope.Tenant, Subject: e.Subject, State: e.State(), At: e.ReceivedAt, Erased: e.Erased,
+		Reason: string(e.Exclusion), Provider: e.Provider, Account: e.Account, Type: e.Type, EventID: e.EventID, DeliveryID: e.DeliveryID, Origin: e.Origin,
+	})
+}
+
+func (op Operator) operationRow(o store.Operation) row {
+	return op.withJob(o.Job, row{
+		Kind: anOperation, ID: o.ID, Tenant: o.Scope.Tenant, Subject: o.Subject, State: o.State(), At: o.CreatedAt, Erased: o.Erased,
+		Revision: outbox.Revision(&o), Destination: o.Destination, Key: o.Key, Group: o.Group, Receipt: o.Receipt, Event: o.Event, Replaces: o.Replaces,
+	})
+}
+
+func (op Operator) withJob(job *store.Job, r row) row {
+	if job == nil {
+		return r
+	}
+	r.Revision, r.ChangedAt, r.Attempts, r.Owner = job.Revision, job.ChangedAt, job.Attempts, job.Memo.Owner
+	r.Reason, r.NextStep = op.quote(job.Reason), op.quote(job.Memo.NextStep)
+	if job.Gate == store.Timed || job.Gate == store.Watching {
+		r.Due = job.Due
+	}
+	return r
+}

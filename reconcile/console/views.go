@@ -1,0 +1,102 @@
+package console
+
+import (
+	"slices"
+
+	"github.com/tillhook/tillhook/internal/text"
+	"github.com/tillhook/tillhook/reconcile"
+	"github.com/tillhook/tillhook/store"
+)
+
+// The sections of the navigation.
+const (
+	needsPerson = "Needs a person"
+	inProgress  = "In progress"
+	recovery    = "Recovery"
+	evidence    = "Evidence"
+)
+
+// views is everything that answers GET. None of it writes.
+func views() table {
+	subject := []field{subjectField()}
+	destination := []field{{Name: "destination", Label: "Destination", Max: text.MaxName}}
+	either := []field{{Name: "kind", Label: "Kind", Kind: choiceKind, Options: []string{string(anEvent), string(anOperation)}}}
+	ofEvents := pageFields(slices.Concat(subject, eventFields(), periodFields())...)
+	ofOperations := pageFields(slices.Concat(subject, destination, periodFields())...)
+	ofBoth := pageFields(slices.Concat(subject, either, eventFields(), destination, periodFields())...)
+	ofManifest := slices.Concat(periodFields(), subject, eventFields(), []field{tenantField(), stateField(
+		store.Queued, store.Processing, store.Waiting, store.Retryable, store.Held, store.DeadLetter,
+		store.Completed, store.Ignored, store.Conflicting, store.Unreadable,
+	)})
+
+	return table{{
+		name: "overview", title: "Overview", template: "overview", run: (*call).overview,
+		fields: []field{{Name: "per", Kind: choiceKind, Options: []string{"1m", "5m", "1h"}, Default: "5m"}},
+	}, {
+		name: "search", title: "Search", template: "search", run: (*call).search,
+		fields: []field{{Name: "q"}, tenantField().unasked()},
+	}, {
+		name: "order", title: "Order", template: "order", run: (*call).order, exact: true,
+		fields: []field{subjectField().required().unasked(), tenantField().unasked()},
+	}, {
+		name: "record", title: "Record", template: "record", run: (*call).record, fields: []field{idField()},
+	}, {
+		name: "holds", title: "Holds", section: needsPerson, template: "records", run: list(anyRecord, store.Held), fields: ofBoth,
+		about: "Events that a handler kept for a person, and operations that may have happened and are not safe to send again.",
+		empty: "Nothing is held.",
+	}, {
+		name: "dead-letters", title: "Dead letters", section: needsPerson, template: "records", run: list(anyRecord, store.DeadLetter), fields: ofBoth,
+		about: "Events and operations that failed for good or ran out of attempts. Fix the cause, then replay or retry them.",
+		empty: "There are no dead letters.",
+	}, {
+		name: "conflicts", title: "Conflicts", section: needsPerson, template: "records", run: list(anEvent, store.Conflicting), fields: ofEvents,
+		about: "Deliveries that came under a known event id with other content. They were not worked. Open one to compare the two bodies.",
+		empty: "No delivery conflicts with another.",
+	}, {
+		name: "malformed", title: "Malformed", section: needsPerson, template: "records", run: list(anEvent, store.Unreadable),
+		fields: pageFields(slices.Concat(eventFields()[:1], periodFields())...),
+		about:  "Deliveries with a good signature that could not be understood. A replay parses them again.",
+		empty:  "Every authentic delivery was understood.",
+	}, {
+		name: "findings", title: "Findings", section: needsPerson, template: "findings", run: (*call).findings,
+		fields: pageFields(field{Name: "state", Label: "State", Kind: choiceKind, Default: string(reconcile.Open), Options: []string{
+			string(reconcile.Open), string(reconcile.Suspected), string(reconcile.Healed), string(reconcile.Closed),
+		}}),
+		about: "What reconciliation could not square. A finding stays open until it heals or someone closes it.",
+		empty: "No finding is open.",
+	}, {
+		name: "unknown", title: "Unknown outcomes", section: inProgress, template: "records", run: list(anOperation, store.Unknown), fields: ofOperations,
+		about: "Calls whose reply was lost. Each is looked up, or sent again where that is safe, and otherwise becomes a hold.",
+		empty: "The outcome of every call is known.",
+	}, {
+		name: "retrying", title: "Retrying", section: inProgress, template: "records", run: list(anyRecord, store.Retryable, store.Waiting), fields: ofBoth,
+		about: "Events and operations that failed or are waiting for something, and will be tried again by themselves.",
+		empty: "Nothing is waiting for another try.",
+	}, {
+		name: "replay", title: "Replay", section: recovery, template: "replay", needs: acting, fields: selectionFields(),
+		about: "Work events again, after fixing what stopped them. You see what would happen before anything does.",
+	}, {
+		name: "progress", title: "Replay progress", template: "progress", run: (*call).progress, fields: []field{idField()},
+	}, {
+		name: "controls", title: "Pause and restore", section: recovery, template: "controls", needs: allTenants, run: (*call).controls,
+		about: "A pause holds on every replica. Webhooks are still received and stored.",
+	}, {
+		name: "erase", title: "Erase", section: recovery, template: "erase", needs: acting,
+		about: "Remove the personal data of one order, or of a whole tenant.",
+	}, {
+		name: "runs", title: "Reconciliation", section: evidence, template: "runs", run: (*call).runs, fields: pageFields(),
+		about: "Each run compares a stretch of the provider's events with the inbox, and recovers those that are missing.",
+		empty: "No run has ended yet. Runs appear here once the host starts a reconciler.",
+	}, {
+		name: "audit", title: "Audit log", section: evidence, template: "audit", run: (*call).audit, fields: pageFields(periodFields()...),
+		about: "Every manual action: who took it, why, and how it ended.",
+		empty: "Nobody has taken an action yet.",
+	}, {
+		name: "manifest", title: "Manifest", section: evidence, template: "manifest", needs: payloads, fields: ofManifest,
+		about: "Every delivery of the chosen events, with all that followed from it. Leave a field blank to take everything.",
+	}, {
+		name: "manifest.csv", title: "Manifest", needs: payloads, fields: ofManifest, run: manifest(reconcile.CSV, "text/csv; charset=utf-8"),
+	}, {
+		name: "manifest.jsonl", title: "Manifest", needs: payloads, fields: ofManifest, run: manifest(reconcile.JSONLines, "application/jsonl"),
+	}}
+}
