@@ -46,7 +46,7 @@ func (dialect) Connect(ctx context.Context, db *sql.DB) (sqlstore.Session, error
 	if err := whileBusy(ctx, func() (err error) { conn, err = db.Conn(ctx); return err }); err != nil {
 		return nil, err
 	}
-	s := &session{conn: conn, wire: wire{querier: conn, cache: sqlstore.NewCache(conn), forms: map[string]*form{}}}
+	s := &session{conn: conn, wire: wire{querier: conn, cache: sqlstore.NewCache(conn), forms: map[formKey]*form{}}}
 	err := whileBusy(ctx, func() error { return checkDurable(ctx, conn) })
 	if err == nil {
 		err = s.watch()
@@ -73,31 +73,53 @@ func checkDurable(ctx context.Context, conn *sql.Conn) error {
 
 var (
 	keyMark   = regexp.MustCompile(`\{(?:each|any) ([\w.]+)\}`)
+	anyMark   = regexp.MustCompile(`\{any ([\w.]+)\}`)
 	emptyMark = regexp.MustCompile(`\{(?:from|using|for) [a-z ]+\}`)
-	parameter = regexp.MustCompile(`\$\d+|\{values\}`)
+	parameter = regexp.MustCompile(`\$\d+|\{values\}|\{keys\}`)
 )
 
 // A form is a shared statement as SQLite runs it. Its parameters have no names,
 // which the driver would look up for each row; slots says which argument each takes.
 type form struct {
 	sql   string
-	slots []int
+	slots []slot
+	rows  int // how many rows of arguments it takes at once
 }
 
-func render(sql string, arguments int) *form {
+type slot struct{ row, argument int }
+
+type formKey struct {
+	sql  string
+	many bool
+}
+
+// keysAtOnce is how many keys share a query, which costs the driver as much as several rows do.
+const keysAtOnce = 32
+
+func render(key formKey, arguments int) *form {
+	sql, f := key.sql, &form{rows: 1}
+	if key.many && anyMark.MatchString(sql) {
+		sql, f.rows = anyMark.ReplaceAllString(sql, "$1 IN {keys}"), keysAtOnce
+	}
 	sql = keyMark.ReplaceAllString(sql, "$1 = $$1")
 	sql = emptyMark.ReplaceAllString(sql, "")
 	sql = strings.NewReplacer("{in(}", "IN (", "{)}", ")", "{position}", "instr").Replace(sql)
-	f := &form{}
 	f.sql = parameter.ReplaceAllStringFunc(sql, func(found string) string {
-		if n, err := strconv.Atoi(found[1:]); err == nil {
-			f.slots = append(f.slots, n-1)
-			return "?"
+		list := func(n int, nth func(i int) slot) string {
+			for i := range n {
+				f.slots = append(f.slots, nth(i))
+			}
+			return "(?" + strings.Repeat(", ?", n-1) + ")"
 		}
-		for i := range arguments {
-			f.slots = append(f.slots, i)
+		switch found {
+		case "{values}":
+			return "VALUES " + list(arguments, func(i int) slot { return slot{argument: i} })
+		case "{keys}":
+			return list(f.rows, func(i int) slot { return slot{row: i} })
 		}
-		return "VALUES (?" + strings.Repeat(", ?", arguments-1) + ")"
+		n, _ := strconv.Atoi(found[1:])
+		f.slots = append(f.slots, slot{argument: n - 1})
+		return "?"
 	})
 	return f
 }

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -22,8 +23,8 @@ import (
 // by itself. The wire makes sure that this is noticed.
 type wire struct {
 	querier sqlstore.Querier
-	cache   *sqlstore.Cache  // nil in a joined transaction
-	forms   map[string]*form // nil likewise
+	cache   *sqlstore.Cache   // nil in a joined transaction
+	forms   map[formKey]*form // nil likewise
 
 	// If hooked, SQLite reports each rollback, and refuses all commits but ours.
 	hooked     bool
@@ -77,24 +78,24 @@ func (w *wire) control(ctx context.Context, stmt *sqlstore.Statement) error {
 }
 
 func (w *wire) run(ctx context.Context, step sqlstore.Step) error {
-	f, known := w.forms[step.SQL]
+	key := formKey{step.SQL, len(step.Rows) > 4}
+	f, known := w.forms[key]
 	if !known {
-		f = render(step.SQL, len(step.Rows[0]))
+		f = render(key, len(step.Rows[0]))
 	}
 	if step.Plan != sqlstore.AdHoc {
 		// It is too quick to be worth the goroutine that watches a context.
 		ctx = context.Background()
 		if !known && w.forms != nil {
-			w.forms[step.SQL] = f
+			w.forms[key] = f
 		}
 	}
 	args := make([]any, len(f.slots))
-	for _, row := range step.Rows {
+	for rows := range slices.Chunk(step.Rows, f.rows) {
 		for i, slot := range f.slots {
-			if id, ok := row[slot].(store.ID); ok {
+			args[i] = rows[min(slot.row, len(rows)-1)][slot.argument] // the last key fills up a short list
+			if id, ok := args[i].(store.ID); ok {
 				args[i] = id[:]
-			} else {
-				args[i] = row[slot]
 			}
 		}
 		stmt := w.cache.Get(ctx, f.sql)
@@ -112,7 +113,7 @@ func (w *wire) run(ctx context.Context, step sqlstore.Step) error {
 		case step.Fenced && n != 1:
 			return store.ErrFenced
 		case step.Added != nil && n == 1:
-			step.Added(row[0].(store.ID))
+			step.Added(rows[0][0].(store.ID))
 		}
 	}
 	return nil

@@ -23,8 +23,8 @@ const (
 	Indexed
 )
 
-// Statement is SQL for one row of arguments, $1 to $n. SQLite runs it once for
-// each row. PostgreSQL runs it once for all of them, by way of these marks:
+// Statement is SQL for one row of arguments, $1 to $n. SQLite mostly runs it once
+// for each row. PostgreSQL runs it once for all of them, by way of these marks:
 //
 //	{values}                   the rows, for an INSERT of $1 to $n in order
 //	{from rows} {using rows}   where the rows join in; $n is then a row's column
