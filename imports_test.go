@@ -1,0 +1,47 @@
+package tillhook_test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestImportsRunDownwardAndHostsInheritOnlyWhatTheyUse(t *testing.T) {
+	const module = "github.com/tillhook/tillhook"
+	layers := [][]string{
+		{"."},
+		{"retry", "verify", "store"},
+		{"store/postgres", "store/sqlite", "inbox", "outbox", "idempotency"},
+		{"reconcile"},
+		{"reconcile/console", "reconcile/drill"},
+	}
+	// Who alone may depend on these, even indirectly.
+	exclusive := map[string]string{
+		"github.com/lib/pq":            "store/postgres",
+		"modernc.org/sqlite":           "store/sqlite",
+		"go.opentelemetry.io/otel/sdk": "",
+		"github.com/prometheus/":       "",
+		module + "/store/postgres":     "",
+		module + "/store/sqlite":       "",
+	}
+
+	for i, layer := range layers {
+		for _, pkg := range layer {
+			out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{join .Deps " "}}`, "./"+pkg).Output()
+			if err != nil {
+				t.Fatalf("go list %s: %v", pkg, err)
+			}
+			for _, dep := range strings.Fields(string(out)) {
+				if name, ours := strings.CutPrefix(dep, module+"/"); ours && slices.Contains(slices.Concat(layers[i:]...), name) {
+					t.Errorf("%s depends on %s, which is not below it", pkg, name)
+				}
+				for prefix, owner := range exclusive {
+					if strings.HasPrefix(dep, prefix) && pkg != owner {
+						t.Errorf("%s depends on %s", pkg, dep)
+					}
+				}
+			}
+		}
+	}
+}
