@@ -99,6 +99,9 @@ type Store interface {
 	// Serial reports whether the database has one writer at a time.
 	Serial() bool
 
+	// SchemaVersion is the last [Migration] that had been applied when the store was opened.
+	SchemaVersion() int
+
 	// Close releases the store's connections. It leaves a host's pool open.
 	Close() error
 }

@@ -74,5 +74,6 @@ func (s *Store) install(ctx context.Context, migrate bool) error {
 	case s.installation == "":
 		return errors.New("store: tillhook_schema has lost its installation id; restore that row from a backup")
 	}
+	s.version = version
 	return nil
 }

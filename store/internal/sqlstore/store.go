@@ -32,6 +32,7 @@ type Store struct {
 	clock        clock
 	hub          hub
 	installation string
+	version      int
 	salt         int64 // keeps the locks of two installations in one database apart
 	lockLane     *deferred
 	close        func() error
@@ -151,6 +152,9 @@ func (s *Store) Watch(queue string, wake func()) (stop func()) { return s.hub.wa
 
 // Serial implements [store.Store].
 func (s *Store) Serial() bool { return s.dialect.Serial() }
+
+// SchemaVersion implements [store.Store].
+func (s *Store) SchemaVersion() int { return s.version }
 
 // Close implements [store.Store].
 func (s *Store) Close() error { return s.close() }
