@@ -23,6 +23,8 @@ type scene struct {
 	title string
 	play  func(ctx context.Context, s *stage, orderID string) error
 	want  counts
+	// timeline has the report show the order's whole timeline.
+	timeline bool
 }
 
 // counts come from the shop's table, Tillhook's records and the warehouse's ledger.
@@ -74,6 +76,13 @@ func scenes() []scene {
 			s.warehouse.loseReply(id)
 			return cmp.Or(s.place(ctx, id), s.deliver(ctx, stripeEvent(succeeded, id, nil)))
 		},
+	}, {
+		title:    "Stripe's webhook never comes, and reconciliation recovers the payment",
+		want:     counts{status: paid, events: 1, effects: 1, calls: 1, shipments: 1},
+		timeline: true,
+		play: func(ctx context.Context, s *stage, id string) error {
+			return cmp.Or(s.place(ctx, id), s.withhold(ctx, stripeEvent(succeeded, id, nil)))
+		},
 	}}
 }
 
@@ -106,7 +115,11 @@ func demo(ctx context.Context, db string, scenes []scene, out io.Writer) (err er
 		if err != nil {
 			return err
 		}
-		h.print(out)
+		if !sc.timeline {
+			h.print(out)
+		} else if err := s.printTimeline(ctx, id, out); err != nil {
+			return err
+		}
 		fmt.Fprintf(out, "   order %s is %v\n\n", id, got)
 		if got != sc.want {
 			return fmt.Errorf("order %s should be %v", id, sc.want)

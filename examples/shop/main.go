@@ -1,6 +1,6 @@
 // Shop is a small backend that takes Stripe's webhooks and ships each paid order once.
 //
-// Without flags it plays five mishaps against itself and reports what became of
+// Without flags it plays six mishaps against itself and reports what became of
 // each. With -serve it keeps running, in the test environment:
 //
 //	STRIPE_WEBHOOK_SECRET=whsec_... go run ./examples/shop -serve
@@ -9,6 +9,10 @@
 //	GET  /orders/{id}         {"id": "1001", "status": "paid", "refunded": 0}
 //	POST /orders/{id}/cancel
 //	POST /webhooks/stripe     payment_intent.* and refund.*, with metadata.order_id
+//	GET  /console/            any user name, with the password in CONSOLE_TOKEN
+//
+// -demo serves a throwaway shop that is full of orders, holds and dead letters.
+// -reconcile-since recovers missed events from Stripe, with STRIPE_API_KEY.
 //
 // shop.go wires Tillhook in and payments.go has the webhook handlers. orders.go
 // and api.go are the shop's own tables and endpoints.
@@ -16,6 +20,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"flag"
 	"fmt"
@@ -23,6 +28,8 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"strings"
 	"syscall"
 )
 
@@ -47,16 +54,33 @@ func run(ctx context.Context, args []string, getenv func(string) string, out io.
 		return demoOnSQLite(ctx, out)
 	}
 
-	if opts.secret = getenv("STRIPE_WEBHOOK_SECRET"); opts.secret == "" {
+	if opts.secret = getenv("STRIPE_WEBHOOK_SECRET"); opts.secret == "" && opts.fill {
+		opts.secret = "whsec_" + rand.Text()
+	} else if opts.secret == "" {
 		return errors.New(`set STRIPE_WEBHOOK_SECRET to the endpoint's signing secret, which "stripe listen" prints`)
+	}
+	opts.recovery.key = getenv("STRIPE_API_KEY")
+	password := "the password in CONSOLE_TOKEN"
+	if opts.consoleToken = strings.TrimSpace(getenv("CONSOLE_TOKEN")); opts.consoleToken == "" {
+		opts.consoleToken = rand.Text()
+		password = "the password " + opts.consoleToken
+	}
+	if opts.throwaway {
+		dir, err := os.MkdirTemp("", "tillhook-shop-")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir)
+		opts.db = filepath.Join(dir, "shop.db")
 	}
 	listener, err := net.Listen("tcp", opts.addr)
 	if err != nil {
 		return fmt.Errorf("-addr: %w", err)
 	}
 	defer listener.Close()
+	var builtIn *warehouse
 	if opts.warehouse == "" {
-		builtIn := startWarehouse()
+		builtIn = startWarehouse()
 		defer builtIn.Close()
 		opts.warehouse = builtIn.URL
 	}
@@ -65,7 +89,12 @@ func run(ctx context.Context, args []string, getenv func(string) string, out io.
 		return err
 	}
 	defer s.db.Close()
-	fmt.Fprintf(out, "listening on http://%s\n", listener.Addr())
+	url := "http://" + listener.Addr().String()
+	if opts.fill {
+		around := &stage{db: s.db, receiver: s.receiver, url: url, secret: opts.secret, warehouse: builtIn}
+		s.workers = append(s.workers, around.fillAndWait)
+	}
+	fmt.Fprintf(out, "listening on %s\nconsole at %[1]s/console/ with any user name and %s\n", url, password)
 	return s.serve(ctx, listener)
 }
 
@@ -79,6 +108,8 @@ func parseFlags(args []string, help io.Writer) (options, error) {
 	flags.StringVar(&opts.warehouse, "warehouse", "", "the `URL` that shipments are posted to (default: a built-in one that ships nothing)")
 	flags.DurationVar(&opts.keyWindow, "warehouse-key-window", 0,
 		"how long the warehouse remembers an Idempotency-Key; with 0s, a shipment whose reply is lost is held (default 24h for the built-in warehouse, 0s for any other)")
+	flags.BoolVar(&opts.fill, "demo", false, "serve, with orders, holds and dead letters to look at in the console; without -db, nothing is kept")
+	opts.recovery.define(flags)
 
 	if err := flags.Parse(args); errors.Is(err, flag.ErrHelp) {
 		flags.SetOutput(help)
@@ -90,6 +121,7 @@ func parseFlags(args []string, help io.Writer) (options, error) {
 	given := map[string]bool{}
 	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
 	delete(given, "serve")
+	opts.serve, opts.throwaway = opts.serve || opts.fill, opts.fill && !given["db"]
 
 	switch {
 	case flags.NArg() > 0:
@@ -100,10 +132,12 @@ func parseFlags(args []string, help io.Writer) (options, error) {
 		return opts, errors.New("-addr is empty; give a host and a port, such as 127.0.0.1:8080")
 	case given["warehouse"] && opts.warehouse == "":
 		return opts, errors.New("-warehouse is empty; give a URL, or leave the flag out for the built-in warehouse")
+	case opts.fill && given["warehouse"]:
+		return opts, errors.New("-demo would have -warehouse ship its made-up orders; leave one of them out")
 	case opts.keyWindow < 0:
 		return opts, errors.New("-warehouse-key-window is negative; use 0s for a warehouse that keeps no keys")
-	case opts.warehouse == "" && !given["warehouse-key-window"]:
+	case opts.warehouse == "" && !given["warehouse-key-window"] && !opts.fill: // the demo's lost replies become holds
 		opts.keyWindow = builtInKeyWindow
 	}
-	return opts, nil
+	return opts, opts.recovery.check(given)
 }

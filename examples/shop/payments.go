@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/tillhook/tillhook/idempotency"
 	"github.com/tillhook/tillhook/inbox"
@@ -22,6 +23,15 @@ type paymentIntent struct {
 	Amount   int64  `json:"amount"`
 	Received int64  `json:"amount_received"`
 	Currency string `json:"currency"`
+	Created  int64  `json:"created"`
+}
+
+// createdAt is zero if Stripe did not say.
+func (p paymentIntent) createdAt() time.Time {
+	if p.Created <= 0 {
+		return time.Time{}
+	}
+	return time.Unix(p.Created, 0)
 }
 
 type shipment struct {
@@ -52,6 +62,7 @@ func paymentSucceeded(ctx context.Context, tx store.Tx, ev *inbox.Event, p payme
 		}
 		return outbox.Enqueue(ctx, tx, outbox.Operation{
 			Scope: ev.Scope, Subject: o.ID, Destination: "warehouse", Key: key.ID(), Params: shipment{o.ID},
+			OwedSince: p.createdAt(), // after a restore from backup, this tells new orders from lost ones
 		})
 	})
 	if errors.Is(err, idempotency.ErrKeyReused) {

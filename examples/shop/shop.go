@@ -22,17 +22,22 @@ import (
 const environment = tillhook.Test
 
 type options struct {
-	serve     bool
-	addr      string
-	db        string
-	secret    string
-	warehouse string
-	keyWindow time.Duration
+	serve        bool
+	addr         string
+	db           string
+	secret       string
+	warehouse    string
+	keyWindow    time.Duration
+	recovery     recovery
+	consoleToken string
+	// fill is -demo, and throwaway means that its database is a temporary one.
+	fill, throwaway bool
 }
 
 type shop struct {
-	db  store.Store
-	mux *http.ServeMux
+	db       store.Store
+	mux      *http.ServeMux
+	receiver *inbox.Receiver
 	// workers each run until their context ends.
 	workers []func(context.Context) error
 }
@@ -46,6 +51,10 @@ func newShop(ctx context.Context, opts options) (_ *shop, err error) {
 	warehouse, err := outbox.HTTP(outbox.HTTPConfig{URL: opts.warehouse, KeyWindow: opts.keyWindow})
 	if err != nil {
 		return nil, fmt.Errorf("-warehouse: %w", err)
+	}
+	stripeAPI, err := opts.recovery.provider()
+	if err != nil {
+		return nil, err
 	}
 
 	db, err := openStore(ctx, opts.db)
@@ -86,8 +95,20 @@ func newShop(ctx context.Context, opts options) (_ *shop, err error) {
 	if err != nil {
 		return nil, err
 	}
+	console, err := newConsole(in, out, opts.consoleToken)
+	if err != nil {
+		return nil, err
+	}
 
-	s := &shop{db: db, mux: http.NewServeMux(), workers: []func(context.Context) error{in.Run, out.Run}}
+	s := &shop{db: db, receiver: receiver, mux: http.NewServeMux(), workers: []func(context.Context) error{in.Run, out.Run}}
+	if stripeAPI != nil {
+		reconciler, err := opts.recovery.reconciler(stripeAPI, receiver)
+		if err != nil {
+			return nil, err
+		}
+		s.workers = append(s.workers, reconciler.Run)
+	}
+	s.mux.Handle("/console/", console)
 	s.mux.Handle("POST /webhooks/stripe", receiver)
 	s.mux.Handle("POST /orders", endpoint(s.createOrder))
 	s.mux.Handle("GET /orders/{id}", endpoint(s.showOrder))

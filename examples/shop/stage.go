@@ -13,6 +13,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tillhook/tillhook/inbox"
 	"github.com/tillhook/tillhook/store"
 	"github.com/tillhook/tillhook/verify/verifytest"
 )
@@ -21,6 +22,7 @@ import (
 // around it, over HTTP. The demo and the tests use it; a real shop has none.
 type stage struct {
 	db        store.Store
+	receiver  *inbox.Receiver
 	url       string
 	secret    string
 	warehouse *warehouse
@@ -41,7 +43,7 @@ func newStage(ctx context.Context, db string, keyWindow time.Duration) (*stage, 
 	ctx, stop := context.WithCancel(ctx)
 	served := make(chan error, 1)
 	go func() { served <- s.serve(ctx, listener) }()
-	return &stage{db: s.db, url: "http://" + listener.Addr().String(), secret: secret, warehouse: w, close: func() error {
+	return &stage{db: s.db, receiver: s.receiver, url: "http://" + listener.Addr().String(), secret: secret, warehouse: w, close: func() error {
 		defer w.Close()
 		stop()
 		return errors.Join(<-served, s.db.Close())

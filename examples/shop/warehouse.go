@@ -20,12 +20,13 @@ type warehouse struct {
 	receipts map[string]string // by idempotency key
 	ledger   map[string]tally  // by order
 	mute     map[string]bool   // the orders whose next reply is lost
+	refusing map[string]bool   // the orders whose next call is refused
 }
 
 type tally struct{ calls, shipments int }
 
 func startWarehouse() *warehouse {
-	w := &warehouse{receipts: map[string]string{}, ledger: map[string]tally{}, mute: map[string]bool{}}
+	w := &warehouse{receipts: map[string]string{}, ledger: map[string]tally{}, mute: map[string]bool{}, refusing: map[string]bool{}}
 	w.Server = httptest.NewServer(w)
 	return w
 }
@@ -40,6 +41,11 @@ func (w *warehouse) ServeHTTP(reply http.ResponseWriter, r *http.Request) {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.refusing[s.OrderID] {
+		delete(w.refusing, s.OrderID)
+		http.Error(reply, "the address is incomplete", http.StatusUnprocessableEntity)
+		return
+	}
 	t := w.ledger[s.OrderID]
 	t.calls++
 	if w.receipts[key] == "" {
@@ -59,6 +65,13 @@ func (w *warehouse) loseReply(orderID string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.mute[orderID] = true
+}
+
+// refuse has the next call for an order turned down.
+func (w *warehouse) refuse(orderID string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.refusing[orderID] = true
 }
 
 func (w *warehouse) tally(orderID string) tally {
