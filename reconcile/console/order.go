@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"net/url"
 	"slices"
 	"strings"
@@ -74,11 +75,22 @@ func (c *call) order() (answer, error) {
 }
 
 func (op Operator) story(x *reconcile.Explanation) story {
-	return story{
+	s := story{
 		Tenant: x.Scope.Tenant, Subject: x.Subject, Standing: x.Standing, Summary: op.summary(x),
 		Timeline: each(x.Timeline, op.step), Truncated: x.Truncated, Findings: each(x.Findings, op.finding),
 		Records: append(each(x.Events, op.eventRow), each(x.Operations, op.operationRow)...),
 	}
+	// A step may follow from an event that never came, is gone, or is another tenant's.
+	known := make(map[store.ID]bool, len(s.Records))
+	for _, r := range s.Records {
+		known[r.ID] = true
+	}
+	for i, step := range s.Timeline {
+		if !known[step.Record] {
+			s.Timeline[i].Record = store.ID{}
+		}
+	}
+	return s
 }
 
 // summary replaces a sentence that may quote a reason which the operator may not
@@ -96,10 +108,7 @@ func (op Operator) summary(x *reconcile.Explanation) string {
 }
 
 func (op Operator) step(s reconcile.Step) step {
-	shown := step{At: s.At, Kind: s.Kind, Text: s.Text, Outcome: s.Outcome, Record: s.Operation}
-	if shown.Record.IsZero() && s.Kind != reconcile.FindingStep { // a finding's event may be one that never came
-		shown.Record = s.Event
-	}
+	shown := step{At: s.At, Kind: s.Kind, Text: s.Text, Outcome: s.Outcome, Record: cmp.Or(s.Operation, s.Event)}
 	switch {
 	case op.Payloads:
 	case s.Kind == reconcile.FindingStep:

@@ -95,6 +95,23 @@ func (p *page) Filtered() bool {
 	return slices.ContainsFunc(p.call.route.fields, func(f field) bool { return f.Label != "" && p.Given(f.Name) != f.Default })
 }
 
+// Replay returns the address of the replay's form for this list's events, or "" if none can be replayed.
+func (p *page) Replay(rows []row) string {
+	query := url.Values{}
+	for _, r := range rows {
+		if r.Kind == anEvent && slices.Contains(replayable(), r.State) && !slices.Contains(query["state"], string(r.State)) {
+			query.Add("state", string(r.State))
+		}
+	}
+	if len(query) == 0 || !p.Operator.Act {
+		return ""
+	}
+	for _, name := range []string{"subject", "provider", "type", "from", "until", "tenant"} {
+		query[name] = p.call.in[name]
+	}
+	return "replay?" + query.Encode()
+}
+
 // A form asks for a route's parameters.
 type form struct {
 	Name, Title, About string
