@@ -14,6 +14,9 @@ import (
 // Store is a store whose time runs ahead of its database's.
 type Store struct {
 	store.Store
+	// Intercept, if it is set before the store is used, wraps the records of every transaction that can write.
+	Intercept func(store.Records) store.Records
+
 	ahead atomic.Int64
 }
 
@@ -41,7 +44,7 @@ func (s *Store) Join(host *sql.Tx) store.Tx { return tx{s.Store.Join(host), s} }
 
 // Write implements [store.Store].
 func (s *Store) Write(ctx context.Context, fn func(context.Context, store.Records) error) error {
-	return s.Store.Write(ctx, func(ctx context.Context, r store.Records) error { return fn(ctx, records{r, s}) })
+	return s.Store.Write(ctx, func(ctx context.Context, r store.Records) error { return fn(ctx, s.records(r)) })
 }
 
 // Read implements [store.Store].
@@ -56,12 +59,19 @@ func (s *Store) shift(fn func(context.Context, store.Tx) error) func(context.Con
 	}
 }
 
+func (s *Store) records(r store.Records) store.Records {
+	if r = (records{r, s}); s.Intercept != nil {
+		return s.Intercept(r)
+	}
+	return r
+}
+
 type tx struct {
 	store.Tx
 	clock *Store
 }
 
-func (t tx) Records() store.Records { return records{t.Tx.Records(), t.clock} }
+func (t tx) Records() store.Records { return t.clock.records(t.Tx.Records()) }
 
 func (t tx) InTx(ctx context.Context, fn func(context.Context, store.Tx) error) error {
 	return t.Tx.InTx(ctx, t.clock.shift(fn))

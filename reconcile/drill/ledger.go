@@ -1,0 +1,209 @@
+package drill
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tillhook/tillhook/outbox"
+	"github.com/tillhook/tillhook/retry"
+	"github.com/tillhook/tillhook/store"
+)
+
+// Fault is a set of ways in which an inert destination misbehaves, as in
+// LoseReply|NoLookup. The first three befall each operation once, in this order.
+type Fault uint8
+
+// The faults.
+const (
+	// Refuse turns a call down, and says that nothing was done.
+	Refuse Fault = 1 << iota
+	// Stall lets a call time out, with nothing done and nothing said.
+	Stall
+	// LoseReply performs a call, and loses its reply.
+	LoseReply
+	// ForgetKeys remembers no idempotency key, whatever KeyWindow says.
+	ForgetKeys
+	// RejectParams has other parameters under each key already, and so rejects every call for good.
+	RejectParams
+	// NoLookup fails every look-up.
+	NoLookup
+	// NoLedger keeps the ledger from the drill, which makes the scenario [Inconclusive].
+	NoLedger
+)
+
+// String lists the faults, as in "loses the reply, has no look-up".
+func (f Fault) String() string {
+	var names []string
+	for i, name := range []string{"refuses", "stalls", "loses the reply", "forgets keys", "rejects the parameters", "has no look-up", "has no ledger"} {
+		if f&(1<<i) != 0 {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+// A ledger plays a trial's destinations, and knows what they did. Like theirs,
+// it is outside the store and outlives a crash.
+type ledger struct {
+	trial *trial
+
+	mu     sync.Mutex
+	faults map[string]Fault
+	acts   []act
+	// suffered is the faults that have befallen each operation.
+	suffered map[store.ID]Fault
+	// failing is each destination's operations that have failed since it last answered.
+	failing  map[string][]store.ID
+	lastCall time.Time
+}
+
+// An act is something that a destination has done.
+type act struct {
+	destination, key, receipt string
+	operation                 store.ID
+	at                        time.Time
+}
+
+func newLedger(t *trial) *ledger {
+	return &ledger{trial: t, faults: map[string]Fault{}, suffered: map[store.ID]Fault{}, failing: map[string][]store.ID{}}
+}
+
+// misbehave starts the scenario's faults, and gives every destination another.
+func (l *ledger) misbehave(all Fault) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for name := range l.trial.drill.Destinations {
+		l.faults[name] = l.trial.script.Faults[name] | all
+	}
+}
+
+// destinations returns the host's destinations, made inert, for a process to call.
+func (l *ledger) destinations(p *process) map[string]outbox.Destination {
+	d := l.trial.drill
+	inert := maps.Clone(d.Destinations)
+	for name, dest := range inert {
+		call := func(do func(*process, string, *outbox.Call) (outbox.Receipt, error)) func(context.Context, *outbox.Call) (outbox.Receipt, error) {
+			return func(_ context.Context, c *outbox.Call) (outbox.Receipt, error) {
+				l.mu.Lock()
+				defer l.mu.Unlock()
+				if p.down() {
+					return outbox.Receipt{}, errCrashed
+				}
+				receipt, err := do(p, name, c)
+				l.tally(name, c.ID, err)
+				return receipt, err
+			}
+		}
+		if dest.Send = call(l.send); dest.Lookup != nil {
+			dest.Lookup = call(l.lookUp)
+		}
+		dest.Timeout, dest.Rate, dest.Concurrency = max(dest.Timeout, time.Minute), 0, d.Budget.Concurrency
+		inert[name] = dest
+	}
+	return inert
+}
+
+// strikes reports whether a fault befalls an operation now.
+func (l *ledger) strikes(f Fault, name string, c *outbox.Call) bool {
+	strikes := l.faults[name]&f&^l.suffered[c.ID] != 0
+	l.suffered[c.ID] |= f
+	return strikes
+}
+
+func (l *ledger) send(p *process, name string, c *outbox.Call) (outbox.Receipt, error) {
+	switch {
+	case l.strikes(Refuse, name, c):
+		return outbox.Receipt{}, outbox.NotDone(errors.New("the destination refused the call"))
+	case l.strikes(Stall, name, c):
+		return outbox.Receipt{}, fmt.Errorf("the destination stalled: %w", context.DeadlineExceeded)
+	case l.faults[name]&RejectParams != 0:
+		return outbox.Receipt{}, retry.Permanent(errors.New("the destination has other parameters under this key"))
+	}
+
+	t := l.trial
+	now, dest := t.db.Now(), t.drill.Destinations[name]
+	done, before := l.find(name, c)
+	if remembered := before && l.faults[name]&ForgetKeys == 0 && now.Sub(done.at) < dest.KeyWindow; !remembered {
+		done = act{name, c.IdempotencyKey, fmt.Sprintf("%s-%d", name, len(l.acts)+1), c.ID, now}
+		l.acts = append(l.acts, done)
+	}
+
+	if happens := t.reach(called); happens != "" {
+		if happens == longOutage {
+			p.outage.Store(int64(t.drill.keyWindow()))
+		}
+		p.crashed.Store(true)
+	}
+	if l.strikes(LoseReply, name, c) {
+		return outbox.Receipt{}, errors.New("the destination's reply was lost")
+	}
+	return outbox.Receipt{Ref: done.receipt}, nil
+}
+
+func (l *ledger) lookUp(_ *process, name string, c *outbox.Call) (outbox.Receipt, error) {
+	done, found := l.find(name, c)
+	switch {
+	case l.faults[name]&NoLookup != 0:
+		return outbox.Receipt{}, errors.New("the destination's look-up is unavailable")
+	case l.faults[name]&RejectParams != 0:
+		return outbox.Receipt{}, outbox.ErrMismatch
+	case !found:
+		return outbox.Receipt{}, outbox.ErrAbsent
+	}
+	return outbox.Receipt{Ref: done.receipt}, nil
+}
+
+// find returns what a destination last did under a call's key.
+func (l *ledger) find(name string, c *outbox.Call) (act, bool) {
+	for _, a := range slices.Backward(l.acts) {
+		if a.destination == name && a.key == c.IdempotencyKey {
+			return a, true
+		}
+	}
+	return act{}, false
+}
+
+// A dispatcher holds back from a destination once downAfter operations have
+// failed in a row, for at most longestRest after each further failure.
+const (
+	downAfter   = 5
+	longestRest = 31 * time.Second
+)
+
+func (l *ledger) tally(name string, operation store.ID, err error) {
+	switch {
+	case err == nil:
+		delete(l.failing, name)
+	case !slices.Contains(l.failing[name], operation):
+		l.failing[name] = append(l.failing[name], operation)
+	}
+	l.lastCall = l.trial.db.Now()
+}
+
+// restsUntil returns a time by which a dispatcher that is holding back from a destination will try it again.
+func (l *ledger) restsUntil(name string) time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.failing[name]) < downAfter {
+		return time.Time{}
+	}
+	return l.lastCall.Add(longestRest)
+}
+
+// read returns what the destinations have done, and those whose ledgers cannot be read.
+func (l *ledger) read() (acts []act, unreadable []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(l.faults)) {
+		if l.faults[name]&NoLedger != 0 {
+			unreadable = append(unreadable, name)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(l.acts), func(a act) bool { return slices.Contains(unreadable, a.destination) }), unreadable
+}
