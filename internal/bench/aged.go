@@ -50,12 +50,12 @@ func (t *trial) age(ctx context.Context, n int) error {
 		CREATE TEMPORARY TABLE aged AS
 		WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {n})
 		SELECT n, {id} AS event, {id} AS effect, {id} AS operation, {now} - ({n} - n) * {step} AS at,
-			'old_' || (n / 4) AS subject, (n / 4 + 1) * CAST(2654435761 AS bigint) % 4294967291 * 2147483647 AS hash
+			'old_' || (n / 4) AS subject, n * CAST(2654435761 AS bigint) % 4294967291 AS scattered
 		FROM numbers;
 
-		INSERT INTO tillhook_events (id, received_at, validated_at, subject_hash, environment, tenant, provider, account, event_id, type,
+		INSERT INTO tillhook_events (id, received_at, validated_at, environment, tenant, provider, account, event_id, type,
 			subject, representation, source, origin, delivery_id, disposition, original, exclusion, trace, digest, envelope, payload)
-		SELECT a.event, a.at, a.at, a.hash, environment, tenant, provider, account, 'evt_' || n, type,
+		SELECT a.event, a.at, a.at, environment, tenant, provider, account, 'evt_' || n, type,
 			a.subject, representation, source, origin, delivery_id, disposition, original, exclusion, trace, digest, envelope, substr(payload, 1, 300)
 		FROM aged a, (SELECT * FROM tillhook_events LIMIT 1) AS e;
 
@@ -63,9 +63,9 @@ func (t *trial) age(ctx context.Context, n int) error {
 		SELECT a.effect, a.at, environment, tenant, a.subject, action, 'pi_' || n, digest, a.event, result
 		FROM aged a, (SELECT * FROM tillhook_effects LIMIT 1) AS e;
 
-		INSERT INTO tillhook_operations (id, created_at, subject_hash, environment, tenant, destination, key, subject, group_name,
+		INSERT INTO tillhook_operations (id, created_at, environment, tenant, destination, key, subject, group_name,
 			event, effect, replaces, trace, digest, params)
-		SELECT a.operation, a.at, a.hash, environment, tenant, destination, key, a.subject, group_name,
+		SELECT a.operation, a.at, environment, tenant, destination, key, a.subject, group_name,
 			a.event, a.effect, replaces, trace, digest, params
 		FROM aged a, (SELECT * FROM tillhook_operations LIMIT 1) AS o;
 
@@ -74,7 +74,7 @@ func (t *trial) age(ctx context.Context, n int) error {
 		FROM aged a, (SELECT * FROM tillhook_log WHERE kind = 'decision' LIMIT 1) AS l;
 
 		INSERT INTO tillhook_log (at, ref, kind, environment, tenant, outcome, reason, token, detail)
-		SELECT a.at, a.operation, kind, environment, tenant, outcome, reason, 'old_' || a.hash || n, detail
+		SELECT a.at, a.operation, kind, environment, tenant, outcome, reason, 'old_' || a.scattered, detail
 		FROM aged a, (SELECT * FROM tillhook_log WHERE kind = 'receipt' LIMIT 1) AS l;
 
 		DROP TABLE aged`

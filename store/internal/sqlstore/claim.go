@@ -80,7 +80,7 @@ func (r records) Claim(ctx context.Context, c store.Claim) (store.Claimed, error
 	// Claims take turns, so a lane that this one finds free stays free until it commits.
 	var steps []Step
 	if wait, _ := r.store.dialect.Lock(); wait != nil {
-		steps = append(steps, Step{Statement: wait, Rows: []Row{{hash(c.Lock) ^ r.store.salt}}})
+		steps = append(steps, Step{Statement: wait, Rows: []Row{{store.NewID(c.Lock).Int64() ^ r.store.salt}}})
 	}
 	if c.Promote {
 		steps = append(steps, Step{Statement: promoteJobs, Rows: []Row{{c.Queue, toMicros(c.Now), toMicros(r.Now())}}})

@@ -10,7 +10,7 @@ import (
 
 var insertEvent = &Statement{Plan: Fixed, Bulk: true, SQL: `
 	INSERT INTO tillhook_events (id, environment, tenant, provider, account, event_id, type,
-		subject, subject_hash, representation, source, origin, delivery_id, disposition, original, exclusion,
+		subject, representation, source, origin, delivery_id, disposition, original, exclusion,
 		received_at, validated_at, trace, digest, envelope, payload)
 	{values} ON CONFLICT DO NOTHING`}
 
@@ -25,7 +25,7 @@ func (r records) AddEvents(ctx context.Context, events []*store.Event) (map[stor
 	for i, e := range events {
 		rows[i] = Row{
 			e.ID, string(e.Scope.Environment), e.Scope.Tenant, e.Provider, e.Account, e.EventID, e.Type,
-			e.Subject, hash(e.Subject), e.Representation, e.Source, string(e.Origin), e.DeliveryID, string(e.Disposition), e.Original, string(e.Exclusion),
+			e.Subject, e.Representation, e.Source, string(e.Origin), e.DeliveryID, string(e.Disposition), e.Original, string(e.Exclusion),
 			toMicros(e.ReceivedAt), toMicros(e.ValidatedAt), e.Trace, blob(e.Digest), blob(e.Envelope), blob(e.Payload),
 		}
 	}
@@ -34,11 +34,11 @@ func (r records) AddEvents(ctx context.Context, events []*store.Event) (map[stor
 }
 
 var readmitEvent = &deferred{phase: writeFacts, Statement: Statement{Plan: Indexed, SQL: `
-	UPDATE tillhook_events AS e SET tenant = $2, subject = $3, subject_hash = $4, exclusion = $5
+	UPDATE tillhook_events AS e SET tenant = $2, subject = $3, exclusion = $4
 	{from rows} WHERE {each e.id}`}}
 
 func (r records) Readmit(ctx context.Context, e *store.Event) error {
-	return r.later(ctx, write{readmitEvent, Row{e.ID, e.Scope.Tenant, e.Subject, hash(e.Subject), string(e.Exclusion)}})
+	return r.later(ctx, write{readmitEvent, Row{e.ID, e.Scope.Tenant, e.Subject, string(e.Exclusion)}})
 }
 
 const eventColumns = `id, environment, tenant, provider, account, event_id, type, subject, representation, digest,
@@ -66,7 +66,7 @@ func (r records) Events(ctx context.Context, f store.EventQuery) ([]store.Event,
 	q.inState("tillhook_events", f.States, finishedEvents)
 	q.equal("provider", f.Provider)
 	q.match("type", f.Type)
-	q.hashed("subject", f.Subject)
+	q.equal("subject", f.Subject)
 	q.prefixed("event_id", f.EventID)
 	q.equal("delivery_id", f.DeliveryID)
 	q.equal("exclusion", string(f.Exclusion))

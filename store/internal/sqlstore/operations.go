@@ -9,7 +9,7 @@ import (
 )
 
 const insertOperationSQL = `
-	INSERT INTO tillhook_operations (id, environment, tenant, destination, key, subject, subject_hash, group_name,
+	INSERT INTO tillhook_operations (id, environment, tenant, destination, key, subject, group_name,
 		event, effect, replaces, created_at, trace, digest, params)
 	{values}`
 
@@ -20,7 +20,7 @@ var (
 
 func (r records) AddOperation(ctx context.Context, o *store.Operation) (*store.Operation, error) {
 	row := Row{
-		o.ID, string(o.Scope.Environment), o.Scope.Tenant, o.Destination, o.Key, o.Subject, hash(o.Subject), o.Group,
+		o.ID, string(o.Scope.Environment), o.Scope.Tenant, o.Destination, o.Key, o.Subject, o.Group,
 		o.Event, o.Effect, o.Replaces, toMicros(o.CreatedAt), o.Trace, blob(o.Digest), blob(o.Params),
 	}
 	if r.opts.Optimistic && !o.Effect.IsZero() {
@@ -67,7 +67,7 @@ func (r records) Operations(ctx context.Context, f store.OperationQuery) ([]stor
 	q := newQuery("id", f.IDs)
 	q.inState("tillhook_operations", f.States, finishedOperations)
 	q.equal("destination", f.Destination)
-	q.hashed("subject", f.Subject)
+	q.equal("subject", f.Subject)
 	if f.Heading != 0 {
 		q.where("id = (SELECT id FROM tillhook_jobs WHERE lane = ? AND lane <> 0 AND (gate > 0 OR ordered) ORDER BY seq LIMIT 1)", f.Heading)
 	}

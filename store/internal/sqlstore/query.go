@@ -50,13 +50,6 @@ func (q *query) equal(column, value string) {
 	}
 }
 
-// hashed is equal for a column whose index is on its hash.
-func (q *query) hashed(column, value string) {
-	if value != "" {
-		q.where(column+"_hash = ? AND "+column+"_hash <> 0 AND "+column+" = ?", hash(value), value)
-	}
-}
-
 // prefixed is equal for a column from whose value the row's id takes its first bytes.
 func (q *query) prefixed(column, value string) {
 	if value == "" {

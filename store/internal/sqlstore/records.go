@@ -75,14 +75,6 @@ func (m micros) time() time.Time {
 	return time.UnixMicro(int64(m)).UTC()
 }
 
-// hash stands in an index for a string that may be too long for one. Zero is the empty string.
-func hash(s string) int64 {
-	if s == "" {
-		return 0
-	}
-	return store.NewID(s).Int64()
-}
-
 // blob keeps an empty value from being stored as NULL.
 func blob(b []byte) []byte {
 	if b == nil {

@@ -19,7 +19,6 @@ CREATE TABLE {schema}tillhook_events (
     id             bytea   PRIMARY KEY,
     received_at    bigint  NOT NULL,
     validated_at   bigint  NOT NULL,
-    subject_hash   bigint  NOT NULL,
     erased         boolean NOT NULL DEFAULT false,
     environment    text    NOT NULL,
     tenant         text    COLLATE "C" NOT NULL,
@@ -27,7 +26,7 @@ CREATE TABLE {schema}tillhook_events (
     account        text    NOT NULL,
     event_id       text    NOT NULL,
     type           text    COLLATE "C" NOT NULL,
-    subject        text    NOT NULL,
+    subject        text    COLLATE "C" NOT NULL,
     representation text    NOT NULL,
     source         text    NOT NULL,
     origin         text    NOT NULL,
@@ -48,7 +47,7 @@ EXCEPTION WHEN feature_not_supported THEN
 END $tillhook$;
 -- +goose StatementEnd
 CREATE INDEX tillhook_events_time ON {schema}tillhook_events (received_at, erased);
-CREATE INDEX tillhook_events_subject ON {schema}tillhook_events (subject_hash) WHERE subject_hash <> 0;
+CREATE INDEX tillhook_events_subject ON {schema}tillhook_events (subject);
 CREATE INDEX tillhook_events_delivery ON {schema}tillhook_events (delivery_id) WHERE delivery_id <> '';
 CREATE INDEX tillhook_events_ignored ON {schema}tillhook_events (provider, type, received_at) WHERE exclusion <> '';
 
@@ -68,14 +67,13 @@ CREATE TABLE {schema}tillhook_effects (
 CREATE TABLE {schema}tillhook_operations (
     id           bytea   PRIMARY KEY,
     created_at   bigint  NOT NULL,
-    subject_hash bigint  NOT NULL,
     erased       boolean NOT NULL DEFAULT false,
     abandoned    boolean NOT NULL DEFAULT false,
     environment  text    NOT NULL,
     tenant       text    COLLATE "C" NOT NULL,
     destination  text    NOT NULL,
     key          text    NOT NULL,
-    subject      text    NOT NULL,
+    subject      text    COLLATE "C" NOT NULL,
     group_name   text    NOT NULL,
     event        bytea   NOT NULL,
     effect       bytea   NOT NULL,
@@ -85,7 +83,7 @@ CREATE TABLE {schema}tillhook_operations (
     params       bytea   NOT NULL
 );
 CREATE INDEX tillhook_operations_time ON {schema}tillhook_operations (created_at, erased);
-CREATE INDEX tillhook_operations_subject ON {schema}tillhook_operations (subject_hash);
+CREATE INDEX tillhook_operations_subject ON {schema}tillhook_operations (subject);
 
 CREATE TABLE {schema}tillhook_log (
     seq         bigint GENERATED ALWAYS AS IDENTITY,

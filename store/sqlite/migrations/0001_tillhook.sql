@@ -17,7 +17,6 @@ CREATE TABLE tillhook_events (
     id             blob    PRIMARY KEY,
     received_at    integer NOT NULL,
     validated_at   integer NOT NULL,
-    subject_hash   integer NOT NULL,
     erased         integer NOT NULL DEFAULT false,
     environment    text    NOT NULL,
     tenant         text    NOT NULL,
@@ -39,7 +38,7 @@ CREATE TABLE tillhook_events (
     payload        blob    NOT NULL
 );
 CREATE INDEX tillhook_events_time ON tillhook_events (received_at, erased);
-CREATE INDEX tillhook_events_subject ON tillhook_events (subject_hash) WHERE subject_hash <> 0;
+CREATE INDEX tillhook_events_subject ON tillhook_events (subject);
 CREATE INDEX tillhook_events_delivery ON tillhook_events (delivery_id) WHERE delivery_id <> '';
 CREATE INDEX tillhook_events_ignored ON tillhook_events (provider, type, received_at) WHERE exclusion <> '';
 
@@ -59,7 +58,6 @@ CREATE TABLE tillhook_effects (
 CREATE TABLE tillhook_operations (
     id           blob    PRIMARY KEY,
     created_at   integer NOT NULL,
-    subject_hash integer NOT NULL,
     erased       integer NOT NULL DEFAULT false,
     abandoned    integer NOT NULL DEFAULT false,
     environment  text    NOT NULL,
@@ -76,7 +74,7 @@ CREATE TABLE tillhook_operations (
     params       blob    NOT NULL
 );
 CREATE INDEX tillhook_operations_time ON tillhook_operations (created_at, erased);
-CREATE INDEX tillhook_operations_subject ON tillhook_operations (subject_hash);
+CREATE INDEX tillhook_operations_subject ON tillhook_operations (subject);
 
 CREATE TABLE tillhook_log (
     seq         integer PRIMARY KEY,
