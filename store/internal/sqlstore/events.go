@@ -63,7 +63,7 @@ var finishedEvents = map[store.State]string{store.Completed: "exclusion = ''", s
 
 func (r records) Events(ctx context.Context, f store.EventQuery) ([]store.Event, error) {
 	q := newQuery("id", f.IDs)
-	q.inState("tillhook_events", f.States, finishedEvents)
+	q.inState("tillhook_events", f.States, f.Newest, finishedEvents)
 	q.equal("provider", f.Provider)
 	q.match("type", f.Type)
 	q.equal("subject", f.Subject)

@@ -65,7 +65,7 @@ var finishedOperations = map[store.State]string{store.Settled: "NOT abandoned", 
 
 func (r records) Operations(ctx context.Context, f store.OperationQuery) ([]store.Operation, error) {
 	q := newQuery("id", f.IDs)
-	q.inState("tillhook_operations", f.States, finishedOperations)
+	q.inState("tillhook_operations", f.States, f.Newest, finishedOperations)
 	q.equal("destination", f.Destination)
 	q.equal("subject", f.Subject)
 	if f.Heading != 0 {

@@ -85,7 +85,7 @@ func in[T ~string](q *query, column string, values []T) string {
 
 // inState restricts the rows of table to those in one of the states. finished
 // has the condition for each state that a row without a job can be in.
-func (q *query) inState(table string, states []store.State, finished map[store.State]string) {
+func (q *query) inState(table string, states []store.State, newest bool, finished map[store.State]string) {
 	if len(states) == 0 {
 		return
 	}
@@ -101,11 +101,16 @@ func (q *query) inState(table string, states []store.State, finished map[store.S
 			moving = append(moving, state)
 		}
 	}
+	among, end := "id IN (", ")"
+	if newest && conds == nil && (shut == nil || moving == nil) {
+		// Or PostgreSQL walks back through all that has finished since, hoping to meet them.
+		among, end = "id {in(} ", " {)}"
+	}
 	if shut != nil {
-		conds = append(conds, "id IN (SELECT id FROM tillhook_jobs WHERE "+inQueues("due_at = -1")+" AND "+in(q, "state", shut)+")")
+		conds = append(conds, among+"SELECT id FROM tillhook_jobs WHERE "+inQueues("due_at = -1")+" AND "+in(q, "state", shut)+end)
 	}
 	if moving != nil {
-		conds = append(conds, "id IN (SELECT id FROM tillhook_jobs WHERE "+in(q, "state", moving)+")")
+		conds = append(conds, among+"SELECT id FROM tillhook_jobs WHERE "+in(q, "state", moving)+end)
 	}
 	q.conds = append(q.conds, "("+strings.Join(conds, " OR ")+")")
 }
