@@ -177,7 +177,7 @@ var href = regexp.MustCompile(`href="([^"#][^"]*)"`)
 func (d *desk) crawl(see func(reply), seeds ...string) {
 	d.t.Helper()
 	seen, reached := map[string]bool{}, map[string]bool{}
-	for queue := append(seeds, "overview", "search", "findings?state=closed"); len(queue) > 0; queue = queue[1:] {
+	for queue := append([]string{"overview", "search", "findings?state=closed"}, seeds...); len(queue) > 0; queue = queue[1:] {
 		target := queue[0]
 		if seen[target] {
 			continue

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"context"
 	"fmt"
 	"html"
 	"io"
@@ -108,6 +109,23 @@ func TestListsAreFilteredAndTheirPagesMissNothing(t *testing.T) {
 		equal(d.t, "throughput", fmt.Sprint(total(o.Throughput.Events), total(o.Throughput.Operations)), "7 3")
 		equal(d.t, "holds, and the oldest", fmt.Sprint(o.Attention[0].Count, o.Attention[0].Oldest.Before(d.only("holds", "1").At)), "7 true")
 	})
+}
+
+func TestBusyHourSparesATenantsOverviewTheObjective(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t, testdb.SQLite(t))
+	d.Stop()
+	events := make([]*store.Event, maxSifted)
+	for i := range events {
+		events[i] = &store.Event{ID: store.NewID(fmt.Sprint(i)), ReceivedAt: d.DB.Now().Add(-time.Minute)}
+		events[i].Scope.Environment = d.Inbox.Environment()
+	}
+	d.Must(d.DB.Write(t.Context(), func(ctx context.Context, r store.Records) error {
+		_, err := r.AddEvents(ctx, events)
+		return err
+	}))
+	d.as(ours).get("overview").is(200, "cannot be measured")
+	d.get("overview").is(200, "500+", `class="capped"`).lacks("cannot be measured")
 }
 
 func TestBadInputIsNamedAndWidensNothing(t *testing.T) {

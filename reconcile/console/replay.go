@@ -18,7 +18,7 @@ func replayable() []store.State {
 
 func selectionFields() []field {
 	states := stateField(replayable()...)
-	states.Hint = "With none ticked, all but completed. A completed event runs again, and only its effect keys stop a second change."
+	states.Hint = "With none ticked: dead letters, held and malformed. A completed event runs again, and only its effect keys stop a second change."
 	return slices.Concat(periodFields(), []field{subjectField()}, eventFields(), []field{
 		tenantField(),
 		{Name: "limit", Label: "At most", Kind: countKind, Default: "100", Max: maxReplay},
@@ -38,6 +38,9 @@ func (c *call) selection() (s inbox.Selection, err error) {
 	s = inbox.Selection{
 		Limit: c.in.limit(), IDs: c.in.ids(), Revision: c.in.revision(), States: c.in.states(), After: c.in.after(),
 		Provider: c.in.text("provider"), Type: c.in.text("type"), Subject: c.in.text("subject"), Tenants: c.tenants(),
+	}
+	if len(s.States) == 0 && s.IDs == nil { // an index finds these, where the inbox's own default reads every event
+		s.States = []store.State{store.DeadLetter, store.Held, store.Unreadable}
 	}
 	s.From, s.Until, err = c.in.period()
 	return s, err
