@@ -39,15 +39,15 @@ func probes() []probe {
 	}
 }
 
-func altered(_ context.Context, s step) (*step, string) {
-	if s.events[0].Unsigned.Has(verify.FieldObject) {
-		return nil, "the provider's signature does not cover the whole object"
-	}
+func altered(ctx context.Context, s step) (*step, string) {
 	s.Want, s.sign = Refused, func(r *verify.Request, at time.Time) error {
 		err := s.endpoint.Sign(r, at)
 		r.Body = bytes.Clone(r.Body)
 		r.Body[len(r.Body)/2] ^= 1
 		return err
+	}
+	if _, err := s.verify(ctx); err == nil && s.events[0].Unsigned != 0 {
+		return nil, "the provider's signature does not cover the whole body"
 	}
 	return &s, ""
 }
@@ -71,9 +71,9 @@ func stale(ctx context.Context, s step) (*step, string) {
 	return &s, ""
 }
 
-func malformed(_ context.Context, s step) (*step, string) {
+func malformed(ctx context.Context, s step) (*step, string) {
 	s.Want, s.Body = Malformed, s.Body[:(len(s.Body)+1)/2]
-	if s.events[0].Unsigned.Has(verify.FieldObject) { // the signature is inside the body, or of something else
+	if res, _ := s.verify(ctx); res.Malformed == "" && s.events[0].Unsigned.Has(verify.FieldObject) {
 		return nil, "the provider does not sign the body as such"
 	}
 	return &s, ""
@@ -83,7 +83,7 @@ func changed(ctx context.Context, s step) (*step, string) {
 	s.Want = Conflict
 	return s.lookAlike(ctx, "no change to the fixture gives other content under the same id", func(genuine, ev verify.Event) bool {
 		return ev.Account == genuine.Account && !bytes.Equal(content(ev), content(genuine))
-	}, "{", `{"drill":1,`)
+	}, "{", `{"drill":1,`, "0", "1", "1", "2")
 }
 
 func content(ev verify.Event) []byte {
@@ -100,16 +100,16 @@ func otherAccount(ctx context.Context, s step) (*step, string) {
 	}
 	// A host that serves every account may let its handler turn the event down.
 	s.Want, s.also = Ignored, Rejected
-	return s.lookAlike(ctx, "the account is proved by the secret, or is not in the request", func(genuine, ev verify.Event) bool {
+	return s.lookAlike(ctx, "no change to the fixture gives the same id in another account", func(genuine, ev verify.Event) bool {
 		return ev.Account != genuine.Account
 	}, account, "drill-"+account)
 }
 
 func otherEnvironment(ctx context.Context, s step) (*step, string) {
 	s.Want = Ignored
-	return s.lookAlike(ctx, "the fixture names no environment", func(_, ev verify.Event) bool {
+	return s.lookAlike(ctx, "no change to the fixture gives the same id in the live environment", func(_, ev verify.Event) bool {
 		return ev.Environment == tillhook.Live
-	}, "false", "true", "true", "false", "test", "live", "sandbox", "production")
+	}, "false", "true", "true", "false", "test", "live", "sandbox", "production", "Sandbox", "Production", "-sandbox", "")
 }
 
 // lookAlike finds one edit, from pairs of old and new text, after which the
