@@ -7,6 +7,9 @@ import (
 	"net/http"
 	"time"
 
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/tillhook/tillhook"
 	"github.com/tillhook/tillhook/store"
 )
@@ -44,6 +47,10 @@ type Config struct {
 	// that writes more is rolled back, and the answer is 500. The default is 256 KiB.
 	MaxResponseBytes int
 
+	// TracerProvider and MeterProvider default to the global ones.
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+
 	// Logger is told why the middleware answered 500 or 503. It never sees a key, a
 	// caller or a body. The default is [slog.Default].
 	Logger *slog.Logger
@@ -65,6 +72,5 @@ func (c Config) complete(db store.Store) (Config, error) {
 	c.KeyWindow = cmp.Or(c.KeyWindow, 24*time.Hour)
 	c.MaxRequestBytes = cmp.Or(c.MaxRequestBytes, 1<<20)
 	c.MaxResponseBytes = cmp.Or(c.MaxResponseBytes, 256<<10)
-	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c, c.Environment.Validate()
 }

@@ -14,8 +14,11 @@ import (
 	"errors"
 	"fmt"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/tillhook/tillhook/internal/canon"
 	"github.com/tillhook/tillhook/internal/provenance"
+	"github.com/tillhook/tillhook/internal/telemetry"
 	"github.com/tillhook/tillhook/retry"
 	"github.com/tillhook/tillhook/store"
 )
@@ -36,11 +39,15 @@ var ErrKeyReused = errors.New("idempotency: the key was used with other paramete
 // are compared as JSON and not stored. fn's result is stored as JSON, for ever,
 // and every call returns it as decoded from there. A key that was given to [Seed],
 // or whose result was erased, returns the zero T.
+//
+// If ctx has a span that is recording, Do adds one under it.
 func Do[T any](ctx context.Context, db store.Transactor, key Key, params any, fn func(ctx context.Context, tx store.Tx) (T, error)) (result T, ran bool, err error) {
 	effect, err := newEffect(key, params)
 	if err != nil {
 		return result, false, err
 	}
+	ctx, span := telemetry.Child(ctx, trace.SpanKindInternal, "guard", key.Action)
+	defer func() { endGuard(span, effect, ran, err) }()
 	cause := provenance.From(ctx)
 	effect.Event, cause.Effect = cause.Event, effect.ID
 	rewind, kept := cause.Trail.Mark(), false

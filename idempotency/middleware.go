@@ -39,7 +39,7 @@ func Middleware(db store.Store, cfg Config) (func(http.Handler) http.Handler, er
 	if err != nil {
 		return nil, fmt.Errorf("idempotency: %w", err)
 	}
-	m := &middleware{db: db, cfg: cfg}
+	m := &middleware{db: db, cfg: cfg, signals: newSignals(cfg)}
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { m.serve(w, r, next) })
 	}, nil
@@ -57,6 +57,7 @@ var (
 type middleware struct {
 	db      store.Store
 	cfg     Config
+	signals *signals
 	sweeper sweeper
 	// running has the ids of this process's requests. Without it, a retry on
 	// SQLite would queue behind the request that it should be told about.
@@ -69,11 +70,14 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		next.ServeHTTP(w, r)
 		return
 	}
+	r, span := m.signals.start(r)
+	defer span.End()
 	req, err := m.cfg.read(w, r)
 	var res *response
 	if err == nil {
 		res, err = m.answer(req, next, newRecorder(w.Header(), m.cfg.MaxResponseBytes))
 	}
+	m.signals.answered(r.Context(), res, err)
 	if err != nil {
 		m.explain(r, err).send(w)
 		return
@@ -82,7 +86,7 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	if m.sweeper.due(m.db.Now()) {
 		_ = http.NewResponseController(w).Flush() // the client need not wait for the sweep
 		if err := m.sweeper.sweep(context.WithoutCancel(r.Context()), m.db); err != nil {
-			m.cfg.Logger.WarnContext(r.Context(), "idempotency: expired responses were not removed", "error", err)
+			m.signals.Log.WarnContext(r.Context(), "idempotency: expired responses were not removed", "error", err)
 		}
 	}
 }
@@ -161,7 +165,7 @@ func (m *middleware) explain(r *http.Request, err error) *response {
 	if p, ok := errors.AsType[*refusalError](err); ok {
 		return p.response()
 	}
-	m.cfg.Logger.ErrorContext(r.Context(), "idempotency: request failed", "method", r.Method, "pattern", r.Pattern, "error", err)
+	m.signals.Log.ErrorContext(r.Context(), "idempotency: request failed", "method", r.Method, "pattern", r.Pattern, "error", err)
 	if errors.Is(err, errTooLarge) || errors.Is(err, errBodyRead) || errors.Is(err, store.ErrNestedTx) {
 		return refuse(http.StatusInternalServerError, "The request was not carried out.").response()
 	}

@@ -18,6 +18,8 @@ type response struct {
 
 	// private has the headers that go to the first request alone.
 	private http.Header
+	// replayed means that it was read from the store.
+	replayed bool
 }
 
 func (r *response) asksForRetry() bool {

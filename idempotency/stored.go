@@ -50,7 +50,7 @@ func (r *request) replay(ctx context.Context, records store.Reader, holdsKey boo
 	if s.Fingerprint != r.fingerprint {
 		return nil, refuse(http.StatusUnprocessableEntity, "This Idempotency-Key was used for a different request. Give each request a key of its own.")
 	}
-	s.Response.private = http.Header{"Idempotent-Replayed": {"true"}}
+	s.Response.private, s.Response.replayed = http.Header{"Idempotent-Replayed": {"true"}}, true
 	return s.Response, nil
 }
 

@@ -61,7 +61,7 @@ func (w *worker) runLoad(t *task) error {
 		return errLapsed
 	}
 	var err error
-	t.apply, err = w.prepareStep(w.runner.Working, t.handler, t.event, t.lease.Job().Attempts)
+	t.apply, err = w.prepareStep(t.traced(w.runner.Working), t.handler, t.event, t.lease.Job().Attempts)
 	return err
 }
 
@@ -73,7 +73,7 @@ func (in *Inbox) prepareStep(ctx context.Context, h Handler, stored *store.Event
 	}
 	var step apply
 	load := func() (err error) {
-		step, err = h.load(provenance.With(ctx, provenance.Cause{Event: stored.ID}), around.event(stored, attempt))
+		step, err = h.load(provenance.With(ctx, provenance.Cause{Event: stored.ID, EventAt: stored.ReceivedAt}), around.event(stored, attempt))
 		return err
 	}
 	if !h.hosted {
@@ -150,9 +150,8 @@ func (w *worker) fail(t *task, err error) {
 		saved := w.runner.Save(func(ctx context.Context, r store.Records) error {
 			return errors.Join(r.Update(ctx, change), r.Append(ctx, entries...))
 		})
-		if saved == nil && next.State.Stopped() {
-			// The reason may quote the payload, so it stays in the store.
-			w.cfg.Logger.WarnContext(w.runner.Working, "tillhook: an event needs a person", "state", next.State, "event", job.ID, "route", t.route)
+		if saved == nil {
+			w.signals.failed(w.runner.Working, t, next, err, now)
 		}
 		if next.Gate == store.Timed || next.Gate == store.Watching {
 			w.loop.PokeAt(job.Queue, next.Due)

@@ -16,6 +16,9 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/tillhook/tillhook"
 	"github.com/tillhook/tillhook/internal/batch"
 	"github.com/tillhook/tillhook/internal/claim"
@@ -88,8 +91,11 @@ type Config struct {
 	// Those cut short spend no attempt. The default is 5 seconds.
 	ShutdownGrace time.Duration
 
-	// Logger defaults to [slog.Default].
-	Logger *slog.Logger
+	// TracerProvider, MeterProvider and Logger default to the global ones. They get
+	// ids, tenants and subjects, but no payload and no text of a handler's error.
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+	Logger         *slog.Logger
 }
 
 // maxBatch keeps a transaction under the 64 subtransactions beyond which all of PostgreSQL slows down.
@@ -106,7 +112,6 @@ func (c Config) check() (Config, error) {
 	c.Timeout, c.MaxWait = cmp.Or(c.Timeout, 30*time.Second), cmp.Or(c.MaxWait, 24*time.Hour)
 	c.Objective, c.AckTimeout = cmp.Or(c.Objective, time.Minute), cmp.Or(c.AckTimeout, 4*time.Second)
 	c.MaxPending, c.MaxPendingBytes = cmp.Or(c.MaxPending, 4096), cmp.Or(c.MaxPendingBytes, 64<<20)
-	c.Logger = cmp.Or(c.Logger, slog.Default())
 	var err error
 	c.Retention, err = c.Retention.check()
 	return c, errors.Join(c.Environment.Validate(), c.Retry.Validate(), err)
@@ -115,11 +120,12 @@ func (c Config) check() (Config, error) {
 // An Inbox receives and works the events of one environment. Any number, in any
 // processes, may share a store.
 type Inbox struct {
-	db     store.Store
-	cfg    Config
-	timing claim.Timing
-	router *router
-	intake *batch.Group[*delivery]
+	db      store.Store
+	cfg     Config
+	timing  claim.Timing
+	router  *router
+	signals *signals
+	intake  *batch.Group[*delivery]
 	// requests and bytes bound what waits for intake.
 	requests, bytes budget
 	refusals        refusalBook
@@ -139,7 +145,9 @@ func New(db store.Store, cfg Config) (*Inbox, error) {
 	if err := errors.Join(cfgErr, timingErr, routesErr); err != nil {
 		return nil, fmt.Errorf("inbox: %w", err)
 	}
-	in := &Inbox{db: db, cfg: cfg, timing: timing, router: router, receivers: map[string]*Receiver{}}
+	signals := newSignals(cfg)
+	cfg.Logger = signals.Log
+	in := &Inbox{db: db, cfg: cfg, timing: timing, signals: signals, router: router, receivers: map[string]*Receiver{}}
 	in.requests.limit, in.bytes.limit = int64(cfg.MaxPending), int64(cfg.MaxPendingBytes)
 	in.intake = batch.New(db, cfg.AckTimeout, in.store)
 	return in, nil
@@ -164,6 +172,7 @@ func (in *Inbox) Run(ctx context.Context) error {
 	if len(in.router.patterns) == 0 {
 		return errors.New("inbox: there are no Routes to work")
 	}
+	defer in.signals.schedule.Watch(in.db, in.readGauges)()
 	runner := claim.NewRunner(ctx, in.db, in.timing, in.cfg.Logger)
 	w := newWorker(in, runner)
 	runner.Go(func() { in.adopt(ctx) })

@@ -46,6 +46,7 @@ func (in *Inbox) Receiver(src Source) (*Receiver, error) {
 	src.Representations = slices.Clone(src.Representations)
 	rc := &Receiver{in: in, source: src}
 	in.receivers[src.Name] = rc
+	in.signals.opened(src.Name)
 	return rc, nil
 }
 
@@ -56,16 +57,25 @@ var (
 
 // ServeHTTP implements [http.Handler].
 func (rc *Receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	deadline := time.Now().Add(rc.in.cfg.AckTimeout)
-	ctx, cancel := context.WithDeadlineCause(r.Context(), deadline, errTooSlow)
+	began := time.Now()
+	ctx, span := rc.in.signals.StartPublic(r, "receive", rc.source.Name)
+	defer span.End()
+	deadline := began.Add(rc.in.cfg.AckTimeout)
+	ctx, cancel := context.WithDeadlineCause(ctx, deadline, errTooSlow)
 	defer cancel()
 	_ = http.NewResponseController(w).SetReadDeadline(deadline) // where the server allows it
 
+	status := http.StatusOK
 	reply, err := rc.receive(ctx, w, r)
 	if err != nil {
-		rc.refuse(ctx, w, err)
-		return
+		status = rc.refuse(ctx, w, err)
+	} else {
+		acknowledge(w, reply)
 	}
+	rc.in.signals.acknowledged(ctx, rc.source.Name, status, began)
+}
+
+func acknowledge(w http.ResponseWriter, reply string) {
 	if reply != "" {
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -101,32 +111,35 @@ func (rc *Receiver) receive(ctx context.Context, w http.ResponseWriter, r *http.
 	defer in.requests.give(1)
 
 	d, err := rc.prepare(ctx, req, res, first)
-	if err == nil {
-		err = in.intake.Do(ctx, d, d.size)
-	}
 	if err != nil {
-		return "", &unstoredError{err}
+		return "", &unstoredError{cause: err, unadmitted: true}
+	}
+	if err := in.persist(ctx, d); err != nil {
+		return "", &unstoredError{cause: err}
 	}
 	return res.Reply, nil
 }
 
 // unstoredError hides the cause from errors.Is: whatever Admit or the store
 // returned, an authentic request is to be sent again.
-type unstoredError struct{ cause error }
+type unstoredError struct {
+	cause      error
+	unadmitted bool
+}
 
 func (e *unstoredError) Error() string { return e.cause.Error() }
 
-func (rc *Receiver) refuse(ctx context.Context, w http.ResponseWriter, err error) {
+func (rc *Receiver) refuse(ctx context.Context, w http.ResponseWriter, err error) (status int) {
 	status, reason := verify.Refusal(err)
-	switch {
+	switch _, authentic := errors.AsType[*unstoredError](err); {
+	case authentic:
+		reason = "not_stored"
 	case errors.Is(err, errOverloaded):
 		status, reason = http.StatusServiceUnavailable, "overloaded"
 	case status == http.StatusBadRequest && ctx.Err() != nil:
 		status, reason = http.StatusServiceUnavailable, "too_slow"
 	}
-	if n := rc.in.refusals.add(Refusal{Source: rc.source.Name, Reason: reason, Status: status}, rc.in.db.Now()); n > 0 {
-		rc.in.cfg.Logger.WarnContext(ctx, "tillhook: refused a webhook", "source", rc.source.Name, "status", status, "reason", reason, "count", n, "error", err)
-	}
+	rc.in.refused(ctx, Refusal{Source: rc.source.Name, Reason: reason, Status: status}, err)
 
 	message := http.StatusText(status)
 	switch status {
@@ -138,6 +151,7 @@ func (rc *Receiver) refuse(ctx context.Context, w http.ResponseWriter, err error
 		message = err.Error()
 	}
 	http.Error(w, message, status)
+	return status
 }
 
 // A budget is an amount that requests take from and give back, and never wait for.

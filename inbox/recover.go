@@ -57,6 +57,7 @@ func (rc *Receiver) Recover(ctx context.Context, req *verify.Request, events ...
 			return nil, fmt.Errorf("inbox: recover: %w", err)
 		}
 		for _, d := range deliveries {
+			rc.in.signals.delivered(ctx, d)
 			a := d.arrivals[0]
 			recovered = append(recovered, Recovered{ID: a.event.ID, Scope: a.event.Scope, Subject: a.event.Subject, Disposition: a.disposition})
 		}

@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"github.com/tillhook/tillhook/internal/queues"
+	"github.com/tillhook/tillhook/internal/telemetry"
 	"github.com/tillhook/tillhook/internal/text"
 	"github.com/tillhook/tillhook/store"
 	"github.com/tillhook/tillhook/verify"
@@ -90,7 +91,7 @@ type arrival struct {
 // prepare admits the events of an authentic request. first holds what is known of the delivery itself.
 func (rc *Receiver) prepare(ctx context.Context, req *verify.Request, res verify.Result, first store.Event) (*delivery, error) {
 	first.Provider, first.Source, first.DeliveryID = rc.source.Verifier.Provider(), rc.source.Name, text.Clip(res.DeliveryID, text.MaxName)
-	first.Scope = rc.in.scope(rc.tenant(res.Account))
+	first.Scope, first.Trace = rc.in.scope(rc.tenant(res.Account)), telemetry.Save(ctx)
 	first.Account, first.Payload = cmp.Or(res.Account, rc.source.Account), req.Body
 	around := newEnvelope(req, res.Account)
 

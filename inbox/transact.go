@@ -84,6 +84,7 @@ func (w *worker) commit(first *task) {
 	culprit, decided, began := ro.close()
 	for _, t := range decided {
 		if err == nil {
+			w.signals.completed(w.runner.Working, t, w.db.Now())
 			w.finish(t)
 		} else {
 			w.readBack(t, err)
@@ -154,7 +155,7 @@ func (w *worker) decide(ctx context.Context, tx store.Tx, t *task) error {
 	if t.lease.Lapsed() {
 		return errLapsed
 	}
-	decision, links, err := runStep(ctx, tx, t.event, t.apply)
+	decision, links, err := runStep(t.traced(ctx), tx, t.event, t.apply)
 	if err != nil {
 		return err
 	}
@@ -162,6 +163,7 @@ func (w *worker) decide(ctx context.Context, tx store.Tx, t *task) error {
 		return errLapsed
 	}
 
+	t.outcome.Store(new(decision.Outcome()))
 	now, r := w.db.Now(), tx.Records()
 	done := t.lease.Job().Change(now)
 	done.State, done.Wake = store.Completed, done.Watched && decision.Outcome() == OutcomeApplied
@@ -177,7 +179,7 @@ func (w *worker) decide(ctx context.Context, tx store.Tx, t *task) error {
 func runStep(ctx context.Context, tx store.Tx, e *store.Event, step apply) (d Decision, links []store.Link, err error) {
 	var trail provenance.Trail
 	err = claim.Catch(func() (err error) {
-		d, err = step(provenance.With(ctx, provenance.Cause{Event: e.ID, Trail: &trail}), tx)
+		d, err = step(provenance.With(ctx, provenance.Cause{Event: e.ID, EventAt: e.ReceivedAt, Trail: &trail}), tx)
 		return err
 	})
 	return d, trail.Links(), err

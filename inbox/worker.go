@@ -4,7 +4,10 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/tillhook/tillhook/internal/claim"
 	"github.com/tillhook/tillhook/internal/queues"
@@ -53,6 +56,9 @@ type task struct {
 	route   string
 	started time.Time
 	apply   apply
+	span    trace.Span
+	// outcome is the latest decision, which a handler that was cut off may still set.
+	outcome atomic.Pointer[Outcome]
 	// careful means that it has been in a transaction that failed, so that its
 	// next has no neighbours and takes no chances.
 	careful bool
@@ -115,6 +121,9 @@ func (w *worker) Take(ctx context.Context, r store.Records, jobs []store.Job) ([
 				w.start(c.Job, events[c.ID])
 			}
 		}
+		for _, lapse := range lapses {
+			w.lapsed(events[lapse.Ref], lapse.Outcome)
+		}
 	}, r.Append(ctx, lapses...)
 }
 
@@ -135,6 +144,7 @@ func (w *worker) leave(job store.Job) bool {
 func (w *worker) start(job store.Job, event *store.Event) {
 	t := &task{lease: w.runner.Hold(job), event: event}
 	t.route, t.handler, _ = w.router.match(job.Kind)
+	t.span = w.signals.processing(w.runner.Working, job, event, t.route)
 	w.mu.Lock()
 	w.held, w.heldBytes = w.held+1, w.heldBytes+job.Size
 	w.mu.Unlock()
@@ -145,6 +155,7 @@ func (w *worker) start(job store.Job, event *store.Event) {
 func (w *worker) finish(t *task) {
 	job := t.lease.Job()
 	t.lease.Drop()
+	t.span.End()
 	w.mu.Lock()
 	w.held, w.heldBytes = w.held-1, w.heldBytes-job.Size
 	w.pace.add(time.Now())

@@ -30,6 +30,9 @@ func (d *dispatcher) run(t try, lease *claim.Lease) {
 	}
 	ctx, cancel := context.WithDeadline(d.runner.Working, deadline)
 	defer cancel()
+	ctx, span := d.signals.dispatching(ctx, t)
+	defer span.End()
+	calling, called := d.signals.calling(ctx, t)
 
 	var receipt Receipt
 	done := claim.Start(func() (err error) {
@@ -38,17 +41,18 @@ func (d *dispatcher) run(t try, lease *claim.Lease) {
 		case ctx.Err() != nil || lease.Lapsed():
 			err = errTooLate
 		case t.step == lookup:
-			receipt, err = d.dest.Lookup(ctx, t.call)
+			receipt, err = d.dest.Lookup(calling, t.call)
 		default:
-			receipt, err = d.dest.Send(ctx, t.call)
+			receipt, err = d.dest.Send(calling, t.call)
 		}
 		return err
 	})
 	returned, err := claim.Await(ctx, done)
+	called(err)
 	if err == nil {
-		d.saveReceipt(t, receipt)
+		d.saveReceipt(ctx, t, receipt)
 	} else {
-		d.saveFailure(t, result{step: t.step, err: err, started: t.job.ChangedAt, running: !returned})
+		d.saveFailure(ctx, t, result{step: t.step, err: err, started: t.job.ChangedAt, running: !returned})
 	}
 	lease.Drop()
 	d.adjust(func() { d.unsaved, d.bytes = d.unsaved-1, d.bytes-t.job.Size })
@@ -57,7 +61,7 @@ func (d *dispatcher) run(t try, lease *claim.Lease) {
 		select {
 		case err := <-done:
 			if err == nil {
-				d.saveReceipt(t, receipt)
+				d.saveReceipt(ctx, t, receipt)
 			} else if t.step == send {
 				d.saveRunning(t, false)
 			}

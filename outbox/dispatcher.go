@@ -20,7 +20,6 @@ const maxInFlight = 32 << 20
 type dispatcher struct {
 	*Outbox
 	dest    Destination
-	name    string
 	queue   string
 	runner  *claim.Runner
 	loop    *claim.Loop
@@ -37,7 +36,7 @@ type dispatcher struct {
 
 func newDispatcher(o *Outbox, runner *claim.Runner, name string, dest Destination) *dispatcher {
 	env := o.cfg.Environment
-	d := &dispatcher{Outbox: o, dest: dest, name: name, queue: queues.For(env, queues.Outbox, name), runner: runner, receipts: map[store.ID]bool{}}
+	d := &dispatcher{Outbox: o, dest: dest, queue: queues.For(env, queues.Outbox, name), runner: runner, receipts: map[store.ID]bool{}}
 	if dest.Rate > 0 {
 		d.limiter = rate.NewLimiter(rate.Limit(dest.Rate), int(max(1, min(dest.Rate/50, float64(dest.Concurrency)))))
 	}
@@ -99,7 +98,10 @@ func (d *dispatcher) Take(ctx context.Context, r store.Records, jobs []store.Job
 			return nil, nil, err
 		}
 	}
-	return changes, func() { d.start(tries) }, nil
+	return changes, func() {
+		d.start(tries)
+		d.signals.passedOver(d.runner.Working, ops, changes)
+	}, nil
 }
 
 // loadClaimed reads the jobs' operations, each with its job as any restore leaves it.

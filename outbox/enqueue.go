@@ -12,6 +12,7 @@ import (
 	"github.com/tillhook/tillhook/internal/canon"
 	"github.com/tillhook/tillhook/internal/provenance"
 	"github.com/tillhook/tillhook/internal/queues"
+	"github.com/tillhook/tillhook/internal/telemetry"
 	"github.com/tillhook/tillhook/internal/text"
 	"github.com/tillhook/tillhook/retry"
 	"github.com/tillhook/tillhook/store"
@@ -60,6 +61,7 @@ type Enqueued struct {
 
 // Enqueue records that op is owed, if and only if tx commits. tx is the
 // [store.Tx] that makes the business change, or a [store.Store] if there is none.
+// The operation's calls continue the trace in ctx.
 func Enqueue(ctx context.Context, tx store.Transactor, op Operation) (Enqueued, error) {
 	record, err := op.record()
 	if err != nil {
@@ -67,12 +69,14 @@ func Enqueue(ctx context.Context, tx store.Transactor, op Operation) (Enqueued, 
 	}
 	cause := provenance.From(ctx)
 	record.Event, record.Effect = cause.Event, cause.Effect
+	ctx, span := traceEnqueue(ctx, record)
 
 	var existed bool
 	err = tx.InTx(ctx, func(ctx context.Context, tx store.Tx) (err error) {
-		existed, err = enqueue(ctx, tx.Records(), record, store.Memo{OwedSince: op.OwedSince.UTC()})
+		existed, err = enqueue(ctx, tx.Records(), record, store.Memo{OwedSince: op.OwedSince.UTC(), EventAt: cause.EventAt})
 		return err
 	})
+	telemetry.End(span, err)
 	if err != nil {
 		return Enqueued{}, err
 	}

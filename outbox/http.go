@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/tillhook/tillhook/internal/retryafter"
+	"github.com/tillhook/tillhook/internal/telemetry"
 	"github.com/tillhook/tillhook/internal/webhooksig"
 	"github.com/tillhook/tillhook/retry"
 )
@@ -54,7 +55,8 @@ type HTTPConfig struct {
 }
 
 // HTTP returns a destination that sends each operation's parameters with an
-// Idempotency-Key header. It follows no redirects, and honours Retry-After.
+// Idempotency-Key header, and a traceparent if there is a trace. It follows no
+// redirects, and honours Retry-After.
 //
 //   - A 2xx settles the operation.
 //   - A 429, or a failure before there was a connection to write to, is not done.
@@ -132,6 +134,7 @@ func (s *httpSender) send(ctx context.Context, call *Call) (Receipt, error) {
 	req.GetBody = nil
 	req.Header = s.cfg.Header.Clone()
 	req.Header.Set("Idempotency-Key", call.IdempotencyKey)
+	telemetry.Inject(ctx, req.Header)
 	if s.key != nil {
 		now := time.Now()
 		req.Header.Set("Webhook-Id", call.IdempotencyKey)

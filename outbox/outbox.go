@@ -15,6 +15,9 @@ import (
 	"log/slog"
 	"time"
 
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/tillhook/tillhook"
 	"github.com/tillhook/tillhook/internal/claim"
 	"github.com/tillhook/tillhook/internal/text"
@@ -58,15 +61,19 @@ type Config struct {
 	// default is 3 days, which is Stripe's and PayPal's.
 	RedeliveryWindow time.Duration
 
-	// Logger defaults to [slog.Default].
-	Logger *slog.Logger
+	// TracerProvider, MeterProvider and Logger default to the global ones. They get
+	// ids, tenants and subjects, but no parameters and no text of a destination's error.
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+	Logger         *slog.Logger
 }
 
 // An Outbox dispatches operations. Any number, in any processes, may share a store.
 type Outbox struct {
-	db     store.Store
-	cfg    Config
-	timing claim.Timing
+	db      store.Store
+	cfg     Config
+	timing  claim.Timing
+	signals *signals
 }
 
 // New checks cfg and returns an outbox, which does nothing until it is run.
@@ -90,8 +97,9 @@ func New(db store.Store, cfg Config) (*Outbox, error) {
 		}
 		destinations[name] = d
 	}
-	cfg.Destinations, cfg.Owner, cfg.Logger = destinations, cmp.Or(cfg.Owner, "on-call"), cmp.Or(cfg.Logger, slog.Default())
-	return &Outbox{db: db, cfg: cfg, timing: timing}, nil
+	signals := newSignals(cfg)
+	cfg.Destinations, cfg.Owner, cfg.Logger = destinations, cmp.Or(cfg.Owner, "on-call"), signals.Log
+	return &Outbox{db: db, cfg: cfg, timing: timing, signals: signals}, nil
 }
 
 // Run dispatches, and applies [Config.Retention], until ctx ends. It then returns
@@ -100,6 +108,7 @@ func (o *Outbox) Run(ctx context.Context) error {
 	if len(o.cfg.Destinations) == 0 {
 		return errors.New("outbox: there are no Destinations to dispatch to")
 	}
+	defer o.signals.schedule.Watch(o.db, o.readGauges)()
 	runner := claim.NewRunner(ctx, o.db, o.timing, o.cfg.Logger)
 	var loops []*claim.Loop
 	for name, d := range o.cfg.Destinations {

@@ -10,8 +10,8 @@ import (
 	"github.com/tillhook/tillhook"
 	"github.com/tillhook/tillhook/internal/claim"
 	"github.com/tillhook/tillhook/internal/queues"
+	"github.com/tillhook/tillhook/internal/telemetry"
 	"github.com/tillhook/tillhook/internal/text"
-	"github.com/tillhook/tillhook/retry"
 	"github.com/tillhook/tillhook/store"
 )
 
@@ -64,7 +64,6 @@ const maxReports = 32
 type reporter struct {
 	*Outbox
 	dest   Destination
-	name   string
 	queue  string
 	runner *claim.Runner
 	loop   *claim.Loop
@@ -72,7 +71,7 @@ type reporter struct {
 }
 
 func newReporter(o *Outbox, runner *claim.Runner, name string, dest Destination) *reporter {
-	p := &reporter{Outbox: o, dest: dest, name: name, queue: queues.For(o.cfg.Environment, queues.Outcome, name), runner: runner}
+	p := &reporter{Outbox: o, dest: dest, queue: queues.For(o.cfg.Environment, queues.Outcome, name), runner: runner}
 	p.loop = runner.NewLoop(p, p.queue, "", p.queue)
 	return p
 }
@@ -118,7 +117,8 @@ func (p *reporter) report(job store.Job, op *store.Operation) {
 	if outcome.State == store.Settled {
 		outcome.Receipt.Ref = op.Receipt
 	}
-	err := p.runner.Work(p.runner.Working, store.WorkOptions{}, "keep OnOutcome to the database", func(ctx context.Context, tx store.Tx) error {
+	ctx, span := p.signals.resume(p.runner.Working, "report", op)
+	err := p.runner.Work(ctx, store.WorkOptions{}, "keep OnOutcome to the database", func(ctx context.Context, tx store.Tx) error {
 		if err := p.dest.OnOutcome(ctx, tx, outcome); err != nil {
 			return err
 		}
@@ -126,6 +126,7 @@ func (p *reporter) report(job store.Job, op *store.Operation) {
 		done.State = store.Completed
 		return tx.Records().Update(ctx, done)
 	})
+	telemetry.End(span, err)
 	if err == nil {
 		return
 	}
@@ -141,7 +142,7 @@ func (p *reporter) report(job store.Job, op *store.Operation) {
 	// If it is fenced, the transaction did commit, or another process has taken over.
 	if p.runner.Save(func(ctx context.Context, r store.Records) error { return r.Update(ctx, again) }) == nil && again.Gate == store.Timed {
 		p.loop.PokeAt(p.queue, again.Due)
-		p.cfg.Logger.WarnContext(p.runner.Working, "tillhook: OnOutcome failed and will be retried",
-			"destination", p.name, "operation", op.ID, "attempt", again.Attempts, "cause", retry.CauseOf(err))
+		p.cfg.Logger.WarnContext(ctx, "tillhook: OnOutcome failed and will be retried",
+			telemetry.Operation(op), "attempt", again.Attempts, telemetry.Failure(err))
 	}
 }

@@ -7,12 +7,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tillhook/tillhook/internal/telemetry"
 	"github.com/tillhook/tillhook/retry"
 	"github.com/tillhook/tillhook/store"
 )
 
 // saveReceipt settles a try's operation, whatever has become of it meanwhile.
-func (d *dispatcher) saveReceipt(t try, receipt Receipt) {
+// ctx only carries its span, and may have ended.
+func (d *dispatcher) saveReceipt(ctx context.Context, t try, receipt Receipt) {
 	d.adjust(func() {
 		d.breaker.answered()
 		d.receipts[t.op.ID] = true
@@ -38,9 +40,11 @@ func (d *dispatcher) saveReceipt(t try, receipt Receipt) {
 		})
 	}
 	if err != nil {
-		d.cfg.Logger.ErrorContext(d.runner.Working, "tillhook: a receipt could not be saved; its operation will be unknown",
-			"destination", d.name, "operation", op.ID, "receipt", receipt.Ref, "error", err)
+		d.cfg.Logger.ErrorContext(ctx, "tillhook: a receipt could not be saved; its operation will be unknown",
+			telemetry.Operation(&op), "receipt", receipt.Ref, "error", err)
+		return
 	}
+	d.signals.settled(ctx, t, now)
 }
 
 // saveAsFound saves a write that reads its operation first. One that a restore
@@ -78,7 +82,7 @@ func (d *dispatcher) saveRunning(t try, running bool) {
 }
 
 // saveFailure records that a try brought no receipt.
-func (d *dispatcher) saveFailure(t try, res result) {
+func (d *dispatcher) saveFailure(ctx context.Context, t try, res result) {
 	now, err := d.db.Now(), res.err
 	d.adjust(func() {
 		switch {
@@ -101,6 +105,9 @@ func (d *dispatcher) saveFailure(t try, res result) {
 		}
 		return r.Update(ctx, change)
 	})
+	if err == nil {
+		d.signals.moved(ctx, t.op, t.step, next.State, res.err)
+	}
 	// If it is fenced, whoever took the operation over has called it unknown,
 	// but takes the call to have ended at its deadline.
 	if errors.Is(err, store.ErrFenced) && res.running && t.step == send {

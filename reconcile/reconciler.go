@@ -8,6 +8,9 @@ import (
 	"log/slog"
 	"time"
 
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/tillhook/tillhook"
 	"github.com/tillhook/tillhook/inbox"
 	"github.com/tillhook/tillhook/internal/claim"
@@ -55,8 +58,11 @@ type Config struct {
 	// Lease is how long after a crash another replica takes over. The default is a minute.
 	Lease time.Duration
 
-	// Logger defaults to [slog.Default].
-	Logger *slog.Logger
+	// TracerProvider, MeterProvider and Logger default to the global ones. Why a
+	// run was inconclusive is in its record; they get only the cause.
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+	Logger         *slog.Logger
 }
 
 func (c Config) check(rc *inbox.Receiver) (Config, error) {
@@ -89,7 +95,7 @@ func (c Config) check(rc *inbox.Receiver) (Config, error) {
 	}
 	c.Since = c.Since.UTC().Truncate(time.Second)
 	c.Every, c.Settle, c.Overlap = cmp.Or(c.Every, 15*time.Minute), cmp.Or(c.Settle, 5*time.Minute), cmp.Or(c.Overlap, time.Hour)
-	c.StuckAfter, c.Lease, c.Logger = cmp.Or(c.StuckAfter, time.Hour), cmp.Or(c.Lease, time.Minute), cmp.Or(c.Logger, slog.Default())
+	c.StuckAfter, c.Lease = cmp.Or(c.StuckAfter, time.Hour), cmp.Or(c.Lease, time.Minute)
 	return c, errors.Join(text.Check("Name", c.Name, text.MaxKey), text.Check("Tenant", c.Tenant, text.MaxName), c.Books.check())
 }
 
@@ -99,6 +105,7 @@ type Reconciler struct {
 	db       store.Store
 	receiver *inbox.Receiver
 	cfg      Config
+	signals  *signals
 	scope    tillhook.Scope
 	// filter covers the records that it answers for.
 	filter Filter
@@ -115,6 +122,7 @@ func New(receiver *inbox.Receiver, cfg Config) (*Reconciler, error) {
 	}
 	in := receiver.Inbox()
 	r := &Reconciler{db: in.Store(), receiver: receiver, cfg: cfg, scope: tillhook.Scope{Environment: in.Environment(), Tenant: cfg.Tenant}}
+	r.signals = newSignals(in.Environment(), cfg)
 	if r.filter = only(r.scope); cfg.Tenant == "" {
 		r.filter.Tenants = nil
 	}
@@ -132,14 +140,11 @@ var (
 // Run makes a run whenever none has ended, on any replica, for [Config.Every].
 // It outlasts any failure of the provider or the database, and returns nil when ctx ends.
 func (r *Reconciler) Run(ctx context.Context) error {
+	defer r.signals.board.Watch(r.db, gaugePeriod, r.readGauges)()
 	for {
-		run, err := r.once(ctx, r.cfg.Every)
-		switch log := r.cfg.Logger.With("reconciler", r.cfg.Name); {
-		case ctx.Err() != nil || errors.Is(err, ErrBusy):
-		case err != nil:
-			log.WarnContext(ctx, "tillhook: reconciliation is inconclusive", "error", err)
-		case run.Verdict == Differed:
-			log.WarnContext(ctx, "tillhook: reconciliation found differences", "missing", run.Missing, "recovered", run.Recovered, "open", run.Open)
+		_, err := r.once(ctx, r.cfg.Every)
+		if err != nil && ctx.Err() == nil && !errors.Is(err, ErrBusy) && !errors.Is(err, ErrInconclusive) {
+			r.signals.Log.WarnContext(ctx, "tillhook: cannot begin a reconciliation; trying again", "reconciler", r.cfg.Name, "error", err)
 		}
 		if !claim.Sleep(ctx, min(r.cfg.Every/4, r.cfg.Lease/2)) {
 			return nil
@@ -157,6 +162,8 @@ func (r *Reconciler) once(ctx context.Context, rest time.Duration) (Run, error) 
 	if err != nil {
 		return Run{}, err
 	}
+	ctx, span := r.signals.Start(ctx, trace.SpanKindInternal, "reconcile", r.cfg.Name)
+	defer span.End()
 	run, at := *t.state.Running, *r.progressIn(&t.state)
 	working, stop := t.hold(ctx)
 	p := &pass{Reconciler: r, turn: t, run: run, at: at}
@@ -176,6 +183,7 @@ func (r *Reconciler) once(ctx context.Context, rest time.Duration) (Run, error) 
 		err = fmt.Errorf("it could not be recorded: %w", endErr)
 		p.run.Verdict, p.run.Reason = Inconclusive, err.Error()
 	}
+	r.signals.ran(ctx, &p.run, err)
 	if err != nil {
 		return p.run, fmt.Errorf("%w: %w", ErrInconclusive, err)
 	}

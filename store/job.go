@@ -85,6 +85,8 @@ type Memo struct {
 	Running []int `json:"running,omitempty"`
 	// OwedSince is the host's word on how early the operation can have been owed.
 	OwedSince time.Time `json:"owed_since,omitzero"`
+	// EventAt is when the event that caused an operation arrived, if one did.
+	EventAt time.Time `json:"event_at,omitzero"`
 	// Restore numbers the latest restore from backup that put the operation in doubt.
 	Restore int `json:"restore,omitempty"`
 	// Owner and NextStep say who should do what about a hold.

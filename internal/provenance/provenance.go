@@ -7,6 +7,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/tillhook/tillhook/store"
 )
@@ -17,6 +18,8 @@ type key struct{}
 type Cause struct {
 	Event  store.ID
 	Effect store.ID
+	// EventAt is when the event arrived.
+	EventAt time.Time
 	// Trail, if not nil, collects what the event's handler touches.
 	Trail *Trail
 }

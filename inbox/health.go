@@ -1,0 +1,87 @@
+package inbox
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+
+	"github.com/tillhook/tillhook/internal/queues"
+	"github.com/tillhook/tillhook/internal/telemetry"
+	"github.com/tillhook/tillhook/store"
+)
+
+// Health returns an error unless a webhook could be stored now, within
+// [Config.AckTimeout]. It suits a readiness probe: a backlog, a pause or a
+// failing handler does not fail it, as turning webhooks away would mend none of them.
+func (in *Inbox) Health(ctx context.Context) error {
+	if err := telemetry.Writable(ctx, in.db, in.cfg.AckTimeout); err != nil {
+		return fmt.Errorf("inbox: the store takes no writes: %w", err)
+	}
+	return nil
+}
+
+// HealthHandler answers 200 if [Inbox.Health] returns nil, and otherwise 503
+// without the cause, which it logs. Requests that overlap share one check.
+func (in *Inbox) HealthHandler() http.Handler { return &probe{in: in} }
+
+type probe struct {
+	in *Inbox
+
+	mu      sync.Mutex
+	check   func() error // the one in hand, if any
+	failing bool
+}
+
+func (p *probe) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	p.mu.Lock()
+	if p.check == nil {
+		p.check = sync.OnceValue(p.run)
+	}
+	check := p.check
+	p.mu.Unlock()
+
+	w.Header().Set("Cache-Control", "no-store")
+	if check() != nil {
+		http.Error(w, "the store takes no writes", http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = io.WriteString(w, "ok\n")
+}
+
+func (p *probe) run() error {
+	err := p.in.Health(context.Background())
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err != nil && !p.failing {
+		p.in.signals.Log.Warn("tillhook: not ready", "error", err)
+	}
+	p.check, p.failing = nil, err != nil
+	return err
+}
+
+// readGauges reads the schedule and the attainment.
+func (in *Inbox) readGauges(ctx context.Context, r store.Reader, to telemetry.Readings) error {
+	s, now := in.signals, r.Now()
+	for _, role := range []queues.Role{queues.Inbox, queues.Replay} {
+		for _, state := range []store.State{store.Queued, store.Processing, store.Waiting, store.Retryable, store.Held, store.DeadLetter, store.Conflicting, store.Unreadable} {
+			s.schedule.Add(to, store.Tally{}, now, string(role), string(state))
+		}
+	}
+	tallies, err := in.count(ctx, r, nil, 0)
+	if err != nil {
+		return err
+	}
+	for _, t := range tallies {
+		if _, role, _ := queues.Parse(t.Queue); role == queues.Inbox || role == queues.Replay {
+			s.schedule.Add(to, t, now, string(role), string(t.State))
+		}
+	}
+	a, err := in.attainment(ctx, r, nil, tallies)
+	to.Add(s.attainment, a.Share())
+	to.Add(s.judged, float64(a.Met), "met")
+	to.Add(s.judged, float64(a.Late), "late")
+	to.Add(s.judged, float64(a.Stuck), "stuck")
+	return err
+}
