@@ -3,9 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 
 	"github.com/tillhook/tillhook/reconcile"
+	"github.com/tillhook/tillhook/reconcile/console"
 )
 
 // measureAged also times what an operator asks, first on a thousand events and then on the million.
@@ -39,7 +42,41 @@ func measureAged(ctx context.Context, t *trial) ([]figure, error) {
 		return nil, err
 	}
 	old, err := median("Explain on a million µs", 50, explain)
-	return append(figures, young, old), err
+	if err != nil {
+		return nil, err
+	}
+	page, err := t.slowestPage(ctx, subject, w.events[0].payment)
+	return append(figures, young, old, page), err
+}
+
+// slowestPage times each of the console's pages.
+func (t *trial) slowestPage(ctx context.Context, subject string, paid payment) (figure, error) {
+	p := t.pipeline()
+	pages, err := console.New(console.Config{Inbox: p.in, Outbox: p.out, Authorize: func(*http.Request) (console.Operator, error) {
+		return console.Operator{Name: "bench", AllTenants: true, Act: true, Payloads: true}, nil
+	}})
+	if err != nil {
+		return figure{}, err
+	}
+	slowest := figure{name: "Slowest console page ms"}
+	for _, path := range []string{
+		"overview", "overview?per=1h", "search?q=ship_" + paid.ID, "search?q=nothing", "order?subject=" + subject, "holds", "dead-letters",
+		"conflicts", "malformed", "unknown", "retrying", "findings", "runs", "audit", "controls",
+	} {
+		f, err := median(path, 5, func(int) error {
+			reply := httptest.NewRecorder()
+			pages.ServeHTTP(reply, httptest.NewRequestWithContext(ctx, http.MethodGet, "/"+path, nil))
+			if reply.Code >= http.StatusBadRequest {
+				return fmt.Errorf("the console answered %d for %s", reply.Code, path)
+			}
+			return nil
+		})
+		if err != nil {
+			return figure{}, err
+		}
+		slowest.value = max(slowest.value, f.value/1000)
+	}
+	return slowest, nil
 }
 
 // age adds n finished events, each with its effect, operation, decision and

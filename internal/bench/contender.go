@@ -22,6 +22,7 @@ func entrants() []entrant {
 func variants() []entrant {
 	return []entrant{
 		{name: "tillhook-pool", stores: bothStores(), setUp: variant{driver: "postgres"}.setUp},
+		{name: "tillhook-otel", stores: bothStores(), setUp: variant{observed: true}.setUp},
 		{name: "tillhook-pgx", stores: []storeKind{onPostgres}, setUp: variant{driver: "pgx"}.setUp},
 	}
 }

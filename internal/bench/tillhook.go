@@ -27,6 +27,7 @@ type pipeline struct {
 	env  *env
 	db   store.Store
 	pool *sql.DB // the host's, if any
+	sdk  sdk
 	in   *inbox.Inbox
 	out  *outbox.Outbox
 	// trouble, if set, may fail an event before its handler has done anything.
@@ -38,6 +39,8 @@ type variant struct {
 	batch int
 	// driver, if set, puts the store in a pool of the host's, on PostgreSQL through that driver.
 	driver string
+	// observed turns the OpenTelemetry SDK on.
+	observed bool
 }
 
 func (v variant) setUp(ctx context.Context, e *env) (contender, error) {
@@ -79,7 +82,11 @@ func (p *pipeline) wire(v variant) (err error) {
 	if v.batch > 1 {
 		concurrency = 4
 	}
+	if v.observed {
+		p.sdk = startSDK()
+	}
 	p.in, err = inbox.New(p.db, inbox.Config{
+		TracerProvider: p.sdk.tracers, MeterProvider: p.sdk.meters,
 		Environment: tillhook.Test,
 		Routes:      inbox.Routes{"stripe:payment_intent.succeeded": inbox.JSON(p.pay)},
 		Concurrency: cmp.Or(p.env.workers, concurrency),
@@ -92,6 +99,7 @@ func (p *pipeline) wire(v variant) (err error) {
 		return err
 	}
 	p.out, err = outbox.New(p.db, outbox.Config{
+		TracerProvider: p.sdk.tracers, MeterProvider: p.sdk.meters,
 		Environment:  tillhook.Test,
 		Destinations: map[string]outbox.Destination{"warehouse": {Send: p.ship, Concurrency: max(p.env.workers, 256)}},
 	})
@@ -146,8 +154,11 @@ func (p *pipeline) receipts(ctx context.Context) (int, error) {
 }
 
 func (p *pipeline) close() (err error) {
+	if p.sdk.stop != nil {
+		err = p.sdk.stop()
+	}
 	if p.db != nil {
-		err = p.db.Close()
+		err = errors.Join(err, p.db.Close())
 	}
 	if p.pool != nil {
 		err = errors.Join(err, p.pool.Close())
