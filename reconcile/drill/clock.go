@@ -2,11 +2,9 @@ package drill
 
 import (
 	"context"
-	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/tillhook/tillhook/internal/claim"
 	"github.com/tillhook/tillhook/internal/queues"
 	"github.com/tillhook/tillhook/store"
 )
@@ -74,60 +72,4 @@ func (t *trial) settle(ctx context.Context, worth func(*store.Job) bool, until t
 		t.db.Advance(max(0, next.Sub(now)))
 		t.busy.Unlock()
 	}
-}
-
-// quiet waits until nothing can happen unless the clock moves, and returns the
-// jobs that wait for it to. It restarts a process that has crashed. Unless it
-// fails, it returns with t.busy locked, so that nothing is leased as the clock moves.
-func (t *trial) quiet(ctx context.Context) ([]*store.Job, error) {
-	for ; ctx.Err() == nil; claim.Sleep(ctx, time.Millisecond) {
-		if p := t.processes[0]; p.crashed.Load() {
-			if err := t.restart(ctx, time.Duration(p.outage.Load())); err != nil {
-				return nil, err
-			}
-		}
-		// Waiting for the lock would hang a handler that opens a second transaction.
-		if !t.busy.TryLock() {
-			continue
-		}
-		ahead, quiet, err := t.survey(ctx)
-		if quiet {
-			return ahead, nil
-		}
-		if t.busy.Unlock(); err != nil {
-			return nil, err
-		}
-	}
-	return nil, context.Cause(ctx)
-}
-
-// survey reads the schedule, at a moment when nobody is writing.
-func (t *trial) survey(ctx context.Context) (ahead []*store.Job, quiet bool, err error) {
-	t.mu.Lock()
-	ids := slices.Clone(t.jobs)
-	t.mu.Unlock()
-	var jobs map[store.ID]*store.Job
-	err = t.db.Read(ctx, func(ctx context.Context, r store.Reader) (err error) {
-		jobs, err = r.Jobs(ctx, ids)
-		return err
-	})
-	if err != nil {
-		return nil, false, err
-	}
-
-	now := t.db.Now()
-	for _, job := range jobs {
-		_, role, destination := queues.Parse(job.Queue)
-		switch {
-		case job.Gate == store.Shut || job.Gate == store.Parked:
-		case job.Gate != store.Leased && job.Gate != store.Open && job.Due.After(now):
-			ahead = append(ahead, job)
-		case job.Gate != store.Leased && role == queues.Outbox && t.ledger.restsUntil(destination).After(now):
-			job.Gate, job.Due = store.Timed, t.ledger.restsUntil(destination)
-			ahead = append(ahead, job)
-		default:
-			return nil, false, nil
-		}
-	}
-	return ahead, !t.processes[0].crashed.Load(), nil
 }

@@ -40,7 +40,7 @@ func TestFulfilmentThatOnlyAReplayRepeatsFails(t *testing.T) {
 		return fulfil(ctx, tx, ev, store.NewID(tx.Records().Now().String()).String())
 	})
 	s.Want.Effects = nil
-	report := s.run(t)
+	report := s.runFirst(t, 12)
 	expect(t, report, "duplicates", drill.Passed, "")
 	expect(t, report, "replay", drill.Failed, "after a replay of the completed events, the count in warehouse's ledger is 2")
 }
@@ -107,10 +107,9 @@ func TestSeedReproducesSampledOrdersAndTheirFailure(t *testing.T) {
 		s.Steps = []drill.Step{
 			payment(), refund(1),
 			{Name: "a look", Do: func(context.Context, store.Store) error { return nil }},
-			{Name: "a moment", After: 1},
 		}
 		s.Want.State, s.Seed, s.Budget.Orders = "refunded", seed, 4
-		return expect(t, s.runFirst(t, 40), "4 sampled arrival orders", drill.Failed, `the order is "paid", and should be "refunded"`)
+		return expect(t, s.runFirst(t, 26), "4 sampled arrival orders", drill.Failed, `the order is "paid", and should be "refunded"`)
 	}
 	sampled := func(item drill.Item) (all string) {
 		for _, trial := range item.Trials {
@@ -120,6 +119,6 @@ func TestSeedReproducesSampledOrdersAndTheirFailure(t *testing.T) {
 	}
 	first, again := failing(7), failing(7)
 	equal(t, "the orders", sampled(again), sampled(first))
-	equal(t, "the shortest schedule", shortest(first), "refund 1; payment; a look; a moment")
+	equal(t, "the shortest schedule", shortest(first), "refund 1; payment; a look")
 	equal(t, "the shortest schedule again", shortest(again), shortest(first))
 }

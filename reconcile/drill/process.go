@@ -20,8 +20,7 @@ import (
 const (
 	// lease passes on the store's clock, and only after a crash.
 	lease = 20 * time.Second
-	poll  = 5 * time.Millisecond
-	// patience stands in for the timeouts that run in real time, so that a slow machine sets off none.
+	// patience stands in for the timeouts and polls that run in real time, so that a slow machine sets off none.
 	patience = 10 * time.Minute
 )
 
@@ -36,9 +35,10 @@ type process struct {
 
 	crashed atomic.Bool
 	// outage is how long it stays down, beyond its leases.
-	outage  atomic.Int64
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	outage   atomic.Int64
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+	watchers sync.Map // queue → func()
 }
 
 func (t *trial) newProcess() (*process, error) {
@@ -56,7 +56,7 @@ func (t *trial) newProcess() (*process, error) {
 	p.maxWait = max(cfg.MaxWait, 24*time.Hour)
 
 	cfg.Concurrency, cfg.Logger = min(cmp.Or(cfg.Concurrency, d.Budget.Concurrency), d.Budget.Concurrency), quiet
-	cfg.Lease, cfg.PollInterval, cfg.ShutdownGrace, cfg.AckTimeout, cfg.Timeout = lease, poll, time.Millisecond, patience, patience
+	cfg.Lease, cfg.PollInterval, cfg.ShutdownGrace, cfg.AckTimeout, cfg.Timeout = lease, patience, time.Millisecond, patience, patience
 	var err error
 	if p.inbox, err = inbox.New(p, cfg); err != nil {
 		return nil, err
@@ -69,7 +69,7 @@ func (t *trial) newProcess() (*process, error) {
 	if len(d.Destinations) > 0 {
 		p.outbox, err = outbox.New(p, outbox.Config{
 			Environment: tillhook.Test, Destinations: t.ledger.destinations(p), Release: cfg.Release,
-			Lease: lease, PollInterval: poll, ShutdownGrace: time.Millisecond, Logger: quiet,
+			Lease: lease, PollInterval: patience, ShutdownGrace: time.Millisecond, Logger: quiet,
 		})
 	}
 	t.processes = append(t.processes, p)
@@ -120,8 +120,7 @@ func (p *process) InTx(ctx context.Context, fn func(context.Context, store.Tx) e
 
 // Work implements [store.Store].
 func (p *process) Work(ctx context.Context, opts store.WorkOptions, fn func(context.Context, store.Tx) error) error {
-	p.trial.busy.RLock()
-	defer p.trial.busy.RUnlock()
+	defer p.trial.writing()()
 	err := interruptible(ctx, p, fn, func(ctx context.Context, fn func(context.Context, store.Tx) error) error {
 		return p.Store.Work(ctx, opts, fn)
 	})
@@ -134,7 +133,6 @@ func (p *process) Work(ctx context.Context, opts store.WorkOptions, fn func(cont
 
 // Write implements [store.Store].
 func (p *process) Write(ctx context.Context, fn func(context.Context, store.Records) error) error {
-	p.trial.busy.RLock()
-	defer p.trial.busy.RUnlock()
+	defer p.trial.writing()()
 	return interruptible(ctx, p, fn, p.Store.Write)
 }

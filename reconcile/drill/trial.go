@@ -28,8 +28,9 @@ type trial struct {
 	// reports true, and no process commits or calls anything.
 	halt   context.CancelCauseFunc
 	halted func() bool
-	// busy is read-locked by every transaction that can write.
-	busy sync.RWMutex
+	// busy is read-locked by every transaction that can write, and written is told when one ends.
+	busy    sync.RWMutex
+	written chan struct{}
 	// watching keeps readings of the order in sequence, and guards the latest.
 	watching sync.Mutex
 	order    *Order
@@ -49,7 +50,7 @@ type trial struct {
 }
 
 func newTrial(d *drill, sc *script, s schedule) *trial {
-	return &trial{drill: d, script: sc, schedule: s, reached: map[reach]bool{}}
+	return &trial{drill: d, script: sc, schedule: s, written: make(chan struct{}, 1), reached: map[reach]bool{}}
 }
 
 func drillActor(reason string) tillhook.Actor {
