@@ -10,7 +10,7 @@ import (
 var oldestTransaction = &Statement{SQL: `
 	SELECT CAST(1e6 * extract(epoch FROM greatest(interval '0', clock_timestamp() - min(began))) AS bigint) FROM (
 		SELECT xact_start AS began FROM pg_stat_activity
-		WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()
+		WHERE backend_type = $1 AND pid <> pg_backend_pid()
 			AND (backend_xid IS NOT NULL OR backend_xmin IS NOT NULL AND datname = current_database())
 		UNION ALL SELECT prepared FROM pg_prepared_xacts
 	) AS running`}
@@ -20,6 +20,9 @@ func (r records) OldestTransaction(ctx context.Context) (time.Duration, error) {
 		return 0, nil
 	}
 	var age int64
-	err := r.send(ctx, Step{Statement: oldestTransaction, Scan: eachRow(func(rows *sql.Rows) error { return rows.Scan(&age) })})
+	err := r.send(ctx, Step{
+		Statement: oldestTransaction, Rows: []Row{{"client backend"}},
+		Scan: eachRow(func(rows *sql.Rows) error { return rows.Scan(&age) }),
+	})
 	return time.Duration(age) * time.Microsecond, err
 }
