@@ -82,7 +82,7 @@ func (c *client) persist(ctx context.Context, try func() error) error {
 			return nil
 		}
 		if delay, again := c.retry.Next(attempt, err); !again || delay > longestPause || !claim.Sleep(ctx, delay) {
-			return err
+			return apiError{err}
 		}
 	}
 }

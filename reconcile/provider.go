@@ -17,7 +17,7 @@ type Provider interface {
 
 	// List returns one page of the events of a window, in any order. cursor is
 	// empty for the first page, and otherwise an earlier page's Next, perhaps from
-	// another process. An error ends the run, and is stored and logged, so it
+	// another process. An error ends the run, and is stored and shown, so it
 	// holds no secret. The next run asks for the same page or, if the error is
 	// marked by retry.Permanent, for the window's first.
 	List(ctx context.Context, w Window, cursor string) (Page, error)

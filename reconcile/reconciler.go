@@ -58,8 +58,8 @@ type Config struct {
 	// Lease is how long after a crash another replica takes over. The default is a minute.
 	Lease time.Duration
 
-	// TracerProvider, MeterProvider and Logger default to the global ones. Why a
-	// run was inconclusive is in its record; they get only the cause.
+	// TracerProvider, MeterProvider and Logger default to the global ones. They get
+	// no text of an error from Books or a custom Provider; the run's record has it.
 	TracerProvider trace.TracerProvider
 	MeterProvider  metric.MeterProvider
 	Logger         *slog.Logger

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -42,8 +43,13 @@ func newSignals(env tillhook.Environment, cfg Config) *signals {
 	return signals
 }
 
-// ran notes the end of the run whose span is in ctx. Why it was inconclusive
-// stays in its record: the host's Provider or Books may have quoted an order.
+// An apiError is from a built-in provider's client. It quotes no reply, so it may be logged.
+type apiError struct{ error }
+
+func (e apiError) Unwrap() error { return e.error }
+
+// ran notes the end of the run whose span is in ctx. An error of the host's
+// Provider or Books stays in the run's record, as it may quote an order.
 func (s *signals) ran(ctx context.Context, run *Run, err error) {
 	s.runs.Add(ctx, 1, run.Reconciler, string(run.Verdict))
 	s.missing.Add(ctx, run.Missing, run.Reconciler)
@@ -57,6 +63,9 @@ func (s *signals) ran(ctx context.Context, run *Run, err error) {
 	switch {
 	case ctx.Err() != nil:
 	case run.Verdict == Inconclusive:
+		if api, ok := errors.AsType[apiError](err); ok {
+			about = telemetry.Fields(about, slog.String("error", api.Error()))
+		}
 		s.Log.WarnContext(ctx, "tillhook: reconciliation is inconclusive; the run's record says why", about, telemetry.Failure(err))
 	case run.Verdict == Differed:
 		s.Log.WarnContext(ctx, "tillhook: reconciliation found differences", about)
