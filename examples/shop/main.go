@@ -10,6 +10,7 @@
 //	POST /orders/{id}/cancel
 //	POST /webhooks/stripe     payment_intent.* and refund.*, with metadata.order_id
 //	GET  /console/            any user name, with the password in CONSOLE_TOKEN
+//	GET  /metrics, /ready     for Prometheus, and for a readiness probe
 //
 // -demo serves a throwaway shop that is full of orders, holds and dead letters.
 // -reconcile-since recovers missed events from Stripe, with STRIPE_API_KEY.

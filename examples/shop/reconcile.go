@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"go.opentelemetry.io/otel/metric"
+
 	"github.com/tillhook/tillhook/inbox"
 	"github.com/tillhook/tillhook/reconcile"
 )
@@ -56,7 +58,9 @@ func (r recovery) provider() (reconcile.Provider, error) {
 	return stripe, nil
 }
 
-func (r recovery) reconciler(stripe reconcile.Provider, receiver *inbox.Receiver) (*reconcile.Reconciler, error) {
+func (r recovery) reconciler(stripe reconcile.Provider, receiver *inbox.Receiver, meters metric.MeterProvider) (*reconcile.Reconciler, error) {
 	// Whoever asks for frequent runs does not want each to stay five minutes behind.
-	return reconcile.New(receiver, reconcile.Config{Provider: stripe, Since: r.since, Every: r.every, Settle: min(r.every, 5*time.Minute)})
+	return reconcile.New(receiver, reconcile.Config{
+		Provider: stripe, Since: r.since, Every: r.every, Settle: min(r.every, 5*time.Minute), MeterProvider: meters,
+	})
 }

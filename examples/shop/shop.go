@@ -56,6 +56,10 @@ func newShop(ctx context.Context, opts options) (_ *shop, err error) {
 	if err != nil {
 		return nil, err
 	}
+	meters, metrics, err := newMetrics()
+	if err != nil {
+		return nil, err
+	}
 
 	db, err := openStore(ctx, opts.db)
 	if err != nil {
@@ -71,7 +75,8 @@ func newShop(ctx context.Context, opts options) (_ *shop, err error) {
 	}
 
 	in, err := inbox.New(db, inbox.Config{
-		Environment: environment,
+		Environment:   environment,
+		MeterProvider: meters,
 		Routes: inbox.Routes{
 			"stripe:payment_intent.succeeded": inbox.JSON(paymentSucceeded),
 			"stripe:payment_intent.*":         inbox.JSON(paymentUnfinished),
@@ -89,8 +94,9 @@ func newShop(ctx context.Context, opts options) (_ *shop, err error) {
 		return nil, err
 	}
 	out, err := outbox.New(db, outbox.Config{
-		Environment:  environment,
-		Destinations: map[string]outbox.Destination{"warehouse": warehouse},
+		Environment:   environment,
+		MeterProvider: meters,
+		Destinations:  map[string]outbox.Destination{"warehouse": warehouse},
 	})
 	if err != nil {
 		return nil, err
@@ -102,13 +108,15 @@ func newShop(ctx context.Context, opts options) (_ *shop, err error) {
 
 	s := &shop{db: db, receiver: receiver, mux: http.NewServeMux(), workers: []func(context.Context) error{in.Run, out.Run}}
 	if stripeAPI != nil {
-		reconciler, err := opts.recovery.reconciler(stripeAPI, receiver)
+		reconciler, err := opts.recovery.reconciler(stripeAPI, receiver, meters)
 		if err != nil {
 			return nil, err
 		}
 		s.workers = append(s.workers, reconciler.Run)
 	}
 	s.mux.Handle("/console/", console)
+	s.mux.Handle("GET /metrics", metrics)
+	s.mux.Handle("GET /ready", in.HealthHandler())
 	s.mux.Handle("POST /webhooks/stripe", receiver)
 	s.mux.Handle("POST /orders", endpoint(s.createOrder))
 	s.mux.Handle("GET /orders/{id}", endpoint(s.showOrder))

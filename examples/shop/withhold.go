@@ -43,7 +43,7 @@ func (s *stage) withhold(ctx context.Context, event []byte) error {
 	if err != nil {
 		return err
 	}
-	reconciler, err := r.reconciler(stripe, s.receiver)
+	reconciler, err := r.reconciler(stripe, s.receiver, nil)
 	if err != nil {
 		return err
 	}
