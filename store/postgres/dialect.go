@@ -23,7 +23,9 @@ type dialect struct {
 	// direct means that the first connection did not lead to a pooler.
 	direct bool
 	// isPQ means that the driver is lib/pq, which can return rows from the last of several statements.
-	isPQ          bool
+	isPQ bool
+	// dropsDeaf means that the server can hang up on a client that has stopped reading.
+	dropsDeaf     bool
 	forms, merged sync.Map // formKey and mergeKey → *form
 }
 
@@ -39,7 +41,8 @@ func newDialect(ctx context.Context, db *sql.DB, schema string) (*dialect, error
 
 	name := "COALESCE(NULLIF(" + pq.QuoteLiteral(schema) + ", ''), current_schema(), '')"
 	err = s.conn.QueryRowContext(ctx, "SELECT "+name+", EXISTS (SELECT FROM pg_namespace WHERE nspname = "+name+"), "+
-		"getdatabaseencoding() = 'UTF8' AND pg_client_encoding() = 'UTF8'").Scan(&d.schema, &d.schemaExists, &d.utf8)
+		"getdatabaseencoding() = 'UTF8' AND pg_client_encoding() = 'UTF8', "+
+		"set_config('tcp_user_timeout', '5000', true) <> '0'").Scan(&d.schema, &d.schemaExists, &d.utf8, &d.dropsDeaf)
 	if err == nil && d.schema == "" {
 		err = errors.New("the search path names no schema that exists; set Config.Schema")
 	}
@@ -75,13 +78,22 @@ const (
 func (d *dialect) Begin(mode sqlstore.Mode, opts store.WorkOptions) string {
 	switch mode {
 	case sqlstore.Writing:
-		return beginWrite
+		return beginWrite + d.sendTimeout(5*time.Second)
 	case sqlstore.Reading:
 		return beginRead
 	case sqlstore.Working, sqlstore.Joined:
 	}
 	return beginWork + setTimeout("statement_timeout", opts.Timeout) +
-		setTimeout("idle_in_transaction_session_timeout", opts.Timeout) + setTimeout("lock_timeout", opts.LockTimeout)
+		setTimeout("idle_in_transaction_session_timeout", opts.Timeout) + setTimeout("lock_timeout", opts.LockTimeout) + d.sendTimeout(opts.Timeout)
+}
+
+// sendTimeout frees the locks of a process that froze during a reply too large
+// for the socket's buffers. The server is then neither idle nor open to a statement timeout.
+func (d *dialect) sendTimeout(limit time.Duration) string {
+	if !d.dropsDeaf {
+		return ""
+	}
+	return setTimeout("tcp_user_timeout", limit)
 }
 
 func setTimeout(name string, d time.Duration) string {
