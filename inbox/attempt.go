@@ -22,7 +22,11 @@ var (
 
 // load runs a task's first step, and passes it on.
 func (w *worker) load(t *task) {
-	if t.lease.Job().Memo.Lapses >= suspectAfter {
+	switch memo := t.lease.Job().Memo; {
+	case memo.Crashes > 0 && !t.careful:
+		w.runner.Go(func() { w.isolateLater(t) })
+		return
+	case memo.Lapses >= suspectAfter:
 		w.isolate(t)
 		return
 	}
@@ -34,6 +38,16 @@ func (w *worker) load(t *task) {
 		return
 	}
 	w.push(&w.applying, t)
+}
+
+// isolateLater blames an event again only in a process that has stayed up without
+// running it. One that keeps dying of something else would make dead letters of good events.
+func (w *worker) isolateLater(t *task) {
+	if claim.Sleep(w.runner.Working, retry.Policy{Initial: min(w.timing.Lease, time.Second)}.Backoff(1)) {
+		w.isolate(t)
+	} else {
+		w.fail(t, claim.ErrShutdown)
+	}
 }
 
 // isolate runs both steps with nothing else, having noted durably that it is

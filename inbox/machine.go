@@ -17,7 +17,7 @@ import (
 // and is a dead letter once it has not come back from that maxCrashes times.
 const (
 	suspectAfter = 2
-	maxCrashes   = 2
+	maxCrashes   = 3
 )
 
 var waiting = retry.Policy{Initial: 250 * time.Millisecond, Max: 5 * time.Minute}

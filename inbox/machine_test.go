@@ -16,9 +16,9 @@ func TestClaimLeasesAnEventUnlessItKeepsKillingTheProcess(t *testing.T) {
 		"queued":  {store.Job{State: store.Queued}, store.Job{State: store.Processing, Attempts: 1}},
 		"retried": {store.Job{State: store.Retryable, Attempts: 2}, store.Job{State: store.Processing, Attempts: 3}},
 		"lapsed":  {store.Job{State: store.Processing, Attempts: 1}, store.Job{State: store.Processing, Attempts: 2, Memo: store.Memo{Lapses: 1}}},
-		"crashed alone twice": {
-			store.Job{State: store.Processing, Attempts: 4, Memo: store.Memo{Lapses: 3, Crashes: 2}},
-			store.Job{State: store.DeadLetter, Gate: store.Shut, Attempts: 4, Memo: store.Memo{Lapses: 4, Crashes: 2}},
+		"crashed alone three times": {
+			store.Job{State: store.Processing, Attempts: 4, Memo: store.Memo{Lapses: 3, Crashes: 3}},
+			store.Job{State: store.DeadLetter, Gate: store.Shut, Attempts: 4, Memo: store.Memo{Lapses: 4, Crashes: 3}},
 		},
 	} {
 		got := begin(c.job)
