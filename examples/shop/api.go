@@ -98,6 +98,8 @@ func (s *shop) cancelOrder(r *http.Request) (_ int, o order, err error) {
 	return http.StatusOK, o, err
 }
 
+const exampleOrder = `{"id": "1001", "amount": 2500, "currency": "usd"}`
+
 var currencyCode = regexp.MustCompile(`^[A-Za-z]{3}$`)
 
 func decodeOrder(body io.Reader) (order, error) {
@@ -113,11 +115,18 @@ func decodeOrder(body io.Reader) (order, error) {
 	if err == nil {
 		err = json.Unmarshal(bytes.TrimPrefix(raw, []byte("\uFEFF")), &asked)
 	}
+	misfit, _ := errors.AsType[*json.UnmarshalTypeError](err)
 	switch {
+	case misfit != nil && misfit.Field != "":
+		return bad(strings.ToLower(misfit.Field) + " cannot be a JSON " + misfit.Value + "; send " + exampleOrder)
+	case misfit != nil:
+		return bad("the body must be one JSON object, such as " + exampleOrder)
 	case err != nil:
-		return bad(`the body must be JSON such as {"id": "1001", "amount": 2500, "currency": "usd"}: ` + err.Error())
+		return bad("the body must be JSON such as " + exampleOrder + ": " + err.Error())
+	case strings.ContainsRune(asked.ID, utf8.RuneError): // what the decoder puts for bytes that it cannot read
+		return bad("id is not valid UTF-8; send the body in that encoding")
 	case !validID(asked.ID):
-		return bad("id must be 1 to 255 bytes of printable text, with no space at either end")
+		return bad("id must be 1 to 255 bytes of printable text, with no space at either end, and not . or ..")
 	case asked.Amount <= 0:
 		return bad("amount must be above zero, in minor units")
 	case !currencyCode.MatchString(asked.Currency):
@@ -126,7 +135,8 @@ func decodeOrder(body io.Reader) (order, error) {
 	return order{ID: asked.ID, Amount: asked.Amount, Currency: strings.ToLower(asked.Currency)}, nil
 }
 
+// validID leaves out "." and "..", which no URL's path can name.
 func validID(id string) bool {
-	return id != "" && len(id) <= 255 && id == strings.TrimSpace(id) &&
+	return id != "" && id != "." && id != ".." && len(id) <= 255 && id == strings.TrimSpace(id) &&
 		utf8.ValidString(id) && !strings.ContainsFunc(id, unicode.IsControl)
 }

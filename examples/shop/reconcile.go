@@ -22,7 +22,7 @@ type recovery struct {
 
 func (r *recovery) define(flags *flag.FlagSet) {
 	flags.StringVar(&r.api, "stripe-api", "https://api.stripe.com", "the `URL` of Stripe's API, for reconciliation")
-	flags.DurationVar(&r.every, "reconcile-every", 15*time.Minute, "the time between two reconciliations")
+	flags.DurationVar(&r.every, "reconcile-every", 15*time.Minute, "the time between two reconciliations; each stays that far behind the present, up to 5m")
 	flags.Func("reconcile-since", "recover the events that Stripe has made since this RFC 3339 `time`; needs STRIPE_API_KEY", func(s string) (err error) {
 		if r.since, err = time.Parse(time.RFC3339, strings.TrimSpace(s)); err != nil || r.since.IsZero() {
 			return errors.New("give a time such as 2026-03-01T00:00:00Z")
