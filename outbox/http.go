@@ -147,6 +147,9 @@ func (s *httpSender) send(ctx context.Context, call *Call) (Receipt, error) {
 		if dialled.Load() && !connected.Load() {
 			return Receipt{}, NotDone(withoutURL(err))
 		}
+		if errors.Is(err, io.EOF) { // which alone would tell an operator nothing
+			return Receipt{}, retry.Because(retry.CauseNetwork, errors.New("the connection closed before a reply"))
+		}
 		return Receipt{}, withoutURL(err)
 	}
 	defer reply.Body.Close()

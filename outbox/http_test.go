@@ -118,6 +118,9 @@ func TestHTTPNeverResendsByItselfOnAReusedConnection(t *testing.T) {
 		for _, want := range []string{"done", "unknown"} {
 			_, err := post(t, d)
 			equal(t, method, verdict(err), want)
+			if err != nil {
+				equal(t, "the cause", retry.CauseOf(err), retry.CauseNetwork)
+			}
 		}
 		equal(t, "the requests", requests.Load(), 2)
 	}
