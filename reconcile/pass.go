@@ -39,6 +39,10 @@ func (p *pass) compare(ctx context.Context) error {
 
 // walk compares the run's window, piece by piece, and moves the checkpoint past each.
 func (p *pass) walk(ctx context.Context) error {
+	// A mistyped year would otherwise compare nothing, and look clean. The minute is for clocks that differ.
+	if p.cfg.Since.After(p.run.StartedAt.Add(time.Minute)) {
+		return fmt.Errorf("nothing was compared, as Config.Since is in the future: %s", p.cfg.Since.Format(time.RFC3339))
+	}
 	for from := p.run.Window.From; from.Before(p.run.Window.Until); {
 		if reach, whose := p.reach(); from.Before(p.db.Now().Add(-reach + min(edge, reach/10)/2)) {
 			from = p.db.Now().Add(-reach + min(edge, reach/10)).Truncate(time.Second)

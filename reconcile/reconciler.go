@@ -27,6 +27,7 @@ type Config struct {
 	// It has no default: earlier events were handled without effect keys, and
 	// recovering them would repeat their effects. Give a fixed time. Moving it back
 	// reads everything again from there, and moving it on skips what lies before.
+	// While it is in the future, runs are [Inconclusive].
 	Since time.Time
 
 	// Name identifies the checkpoint, and labels runs and findings. Reconcilers that

@@ -288,7 +288,7 @@ func TestProviderThatMisbehavesIsInconclusive(t *testing.T) {
 func TestOnlyTheLatestRunsAreKept(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, testdb.SQLite(t), inbox.Retention{})
-	r := s.reconciler(reconcile.Config{Since: s.db.Now().Add(time.Hour)}) // nothing to list
+	r := s.reconciler(reconcile.Config{Since: s.db.Now()}) // nothing to list
 	var last reconcile.Run
 	for range 502 {
 		last = s.once(r, reconcile.Clean)
@@ -298,6 +298,14 @@ func TestOnlyTheLatestRunsAreKept(t *testing.T) {
 	equal(t, "the latest", first[0].ID, last.ID)
 	q.After = first[299].Cursor()
 	equal(t, "the rest", len(must(reconcile.Runs(t.Context(), s.db, q))(t)), 200)
+}
+
+func TestSinceInTheFutureIsNeverClean(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		s := newShop(t, db, inbox.Retention{})
+		r := s.reconciler(reconcile.Config{Since: db.Now().Add(365 * day)})
+		contains(t, s.once(r, reconcile.Inconclusive).Reason, "Since is in the future")
+	})
 }
 
 func TestNewRefusesWhatWouldMislead(t *testing.T) {
