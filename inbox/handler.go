@@ -48,6 +48,8 @@ type Event struct {
 //
 // Either step may be run again, and then its writes are undone. So it changes
 // the world only through its [store.Tx], and the outbox.
+// A step that outlasts its context is abandoned, not stopped, and may still be
+// running during the next attempt.
 type Handler struct {
 	load func(context.Context, *Event) (apply, error)
 	// hosted means that load runs the host's code, which may block.
