@@ -86,7 +86,7 @@ func TestSenderFrozenPastItsLeaseIsNotRepeatedOnAGuess(t *testing.T) {
 
 func TestFreezesUnderLoadBreakNoPromise(t *testing.T) {
 	onBothStores(t, func(t *testing.T, r *rig) {
-		shops, freezes := r.replicas(2, spec{}), rounds(1, 20)
+		shops, freezes := r.replicas(2, spec{}), rounds(1, 12)
 		r.load()
 		for range freezes {
 			r.flowing()

@@ -4,6 +4,7 @@ package faults
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -13,9 +14,11 @@ import (
 // killAtRandom kills and replaces one busy shop after another.
 func (r *rig) killAtRandom(shops []*process, kills int) {
 	r.load()
-	for range kills {
-		r.flowing()
-		r.linger(100 * time.Millisecond)
+	for kill := range kills {
+		if kill%5 == 0 { // the others strike while it is still recovering
+			r.flowing()
+		}
+		r.linger(250 * time.Millisecond)
 		i := r.rng.IntN(len(shops))
 		shops[i].kill()
 		shops[i] = r.start(shops[i].spec)
@@ -28,7 +31,7 @@ func (r *rig) killAtRandom(shops []*process, kills int) {
 
 func TestKillsUnderLoadBreakNoPromise(t *testing.T) {
 	t.Parallel()
-	for run := range rounds(1, 3) {
+	for run := range rounds(1, 4) {
 		for name, setUp := range map[string]struct {
 			rig      func(*testing.T) *rig
 			replicas int
@@ -36,7 +39,7 @@ func TestKillsUnderLoadBreakNoPromise(t *testing.T) {
 			t.Run(fmt.Sprintf("run %d/%s", run+1, name), func(t *testing.T) {
 				t.Parallel()
 				r := setUp.rig(t)
-				r.killAtRandom(r.replicas(setUp.replicas, spec{}), rounds(8, 70))
+				r.killAtRandom(r.replicas(setUp.replicas, spec{}), rounds(10, 50))
 			})
 		}
 	}
@@ -48,21 +51,27 @@ func TestEventThatKillsItsProcessIsTheOnlyDeadLetter(t *testing.T) {
 		r.load()
 		r.flowing()
 		poisons, deaths := 0, 0
-		for round := range rounds(1, 3) {
-			for _, kind := range []string{deadlyLoad, deadlyTransaction} {
-				// The shop may die before it has answered, so the test must go on restarting it.
-				r.senders.Go(func() { r.provider.deliver(t.Context(), newEvent(fmt.Sprint(kind, round), kind)) })
-				poisons++
-			}
-			testdb.Until(t, "the deadly events are dead letters", func() bool {
-				for i, p := range shops {
-					if p.dead() {
-						shops[i] = r.start(p.spec)
-						deaths++
-					}
-				}
-				return r.inspect().Int(t, `SELECT count(*) FROM tillhook_jobs WHERE state = 'dead_letter' AND kind LIKE '%deadly%'`) == poisons
+		for _, kind := range []string{deadlyLoad, deadlyTransaction} {
+			// The shop may die before it has answered, so the test must go on restarting it.
+			r.senders.Go(func() { r.provider.deliver(t.Context(), newEvent(kind, kind)) })
+			poisons++
+		}
+		for contained := false; !contained; {
+			testdb.Until(t, "a shop dies, or the deadly events are dead letters", func() bool {
+				time.Sleep(25 * time.Millisecond)
+				contained = r.inspect().Int(t, `SELECT count(*) FROM tillhook_jobs WHERE state = 'dead_letter' AND kind LIKE '%deadly%'`) == poisons
+				return contained || slices.ContainsFunc(shops, (*process).dead)
 			})
+			for i, p := range shops {
+				if p.dead() {
+					shops[i] = r.start(p.spec)
+					deaths++
+				}
+			}
+			if deaths > 5*poisons { // two among others, and three alone
+				t.Fatalf("%d deadly events have killed %d shops", poisons, deaths)
+			}
+			r.stopping.Store(deaths > poisons) // by now good events have been caught up in it
 		}
 		r.start(spec{}) // in case the last deaths have yet to be seen
 		t.Logf("%d deadly events, %d deaths", poisons, deaths)

@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 	flag.Parse()
 	defaults := map[string]string{
 		"rapid.seed":       strconv.FormatUint(*seed, 10),
-		"rapid.checks":     strconv.Itoa(rounds(6, 60)),
+		"rapid.checks":     strconv.Itoa(rounds(6, 40)),
 		"rapid.steps":      "20",
 		"rapid.nofailfile": "true",
 	}

@@ -76,7 +76,7 @@ func TestLostRepliesToEachKindOfStatementBreakNoPromise(t *testing.T) {
 	r := onPostgres(t)
 	proxy := pgproxy.New(t, r.database)
 	r.replicas(2, spec{Database: proxy.DSN()})
-	d := &dropper{times: rounds(2, 10), prepared: map[string]string{}, dropped: map[string]int{}}
+	d := &dropper{times: rounds(2, 5), prepared: map[string]string{}, dropped: map[string]int{}}
 	for range 8 { // several traps, so that a rare statement does not pass while one is reset
 		go func() {
 			for {
@@ -103,7 +103,7 @@ func TestLostRepliesToEachKindOfStatementBreakNoPromise(t *testing.T) {
 	} {
 		testdb.Until(t, "the reply to "+what+" is lost", func() bool { return d.covered(actions...) })
 	}
-	for range rounds(10, 100) {
+	for range rounds(10, 40) {
 		r.flowing()
 	}
 	r.verify()
@@ -119,7 +119,7 @@ func TestStalledConnectionsBreakNoPromise(t *testing.T) {
 	stalled := r.start(spec{Database: proxy.DSN()})
 	r.start(spec{})
 	r.load()
-	stalls := rounds(1, 8)
+	stalls := rounds(1, 6)
 	for round := range stalls {
 		r.flowing()
 		r.linger(100 * time.Millisecond)

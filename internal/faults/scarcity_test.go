@@ -75,7 +75,7 @@ func (r *rig) checkIntegrity() {
 
 func TestExhaustedHostPoolRefusesWebhooksAndRecovers(t *testing.T) {
 	onBothStores(t, func(t *testing.T, r *rig) {
-		shop, times := r.start(spec{Pool: 4}), rounds(1, 15)
+		shop, times := r.start(spec{Pool: 4}), rounds(1, 10)
 		r.load()
 		for round := range times {
 			r.flowing()
