@@ -16,6 +16,8 @@ func savepointContracts() []contract {
 		ownAndJoined("NestedCallsKeepExactlyWhatSucceeded", nestedCalls),
 		ownAndJoined("TransactionOutlivesWhatFailsInANestedCall", nestedFailures),
 		ownAndJoined("PreparedStatementObeysANestedCall", preparedInNested),
+		ownAndJoined("HostsOwnSavepointsCoverTheRecordsToo", hostSavepoints),
+		ownAndJoined("CallThatRunsOutOfTimeLeavesNothing", outOfTime),
 	)
 }
 
@@ -130,4 +132,38 @@ func preparedInNested(s *subject, in inTx) {
 		return errUndo
 	}), errUndo)
 	same(s, "the host's rows", s.hostNotes(), "kept")
+}
+
+// An ORM nests its transactions with savepoints of its own.
+func hostSavepoints(s *subject, in inTx) {
+	s.must(in(s.ctx, func(ctx context.Context, tx store.Tx) error {
+		exec := func(query string) {
+			_, err := tx.ExecContext(ctx, query)
+			s.must(err)
+		}
+		s.must(s.note(ctx, tx, "a"))
+		exec("SAVEPOINT host")
+		s.must(s.note(ctx, tx, "undone after a read"))
+		_, err := tx.Records().Log(ctx, store.LogQuery{})
+		s.must(err)
+		s.must(tx.InTx(ctx, func(ctx context.Context, tx store.Tx) error { return s.note(ctx, tx, "undone") }))
+		exec("-- name: Undo :exec\n/* all of it */ rollback to savepoint host")
+		return s.note(ctx, tx, "b")
+	}))
+	s.noted("a", "b")
+}
+
+// The caller swallows the error and commits, which may fail but must keep none of the call.
+func outOfTime(s *subject, in inTx) {
+	_ = in(s.ctx, func(ctx context.Context, tx store.Tx) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		_ = tx.InTx(ctx, func(ctx context.Context, tx store.Tx) error {
+			s.must(s.note(ctx, tx, "half done"))
+			cancel()
+			return errors.Join(tx.InTx(ctx, func(context.Context, store.Tx) error { return nil }), errUndo)
+		})
+		return nil
+	})
+	s.noted()
 }

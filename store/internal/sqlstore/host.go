@@ -40,10 +40,32 @@ func (t *tx) host(ctx context.Context, query string, cache, returnsRows bool, ru
 // ExecContext implements [store.Tx].
 func (t *tx) ExecContext(ctx context.Context, query string, args ...any) (result sql.Result, err error) {
 	err = t.host(ctx, query, len(args) > 0, false, func(ctx context.Context, stmt *sql.Stmt) (err error) {
-		result, err = Exec(ctx, t.querier, stmt, query, args)
+		// The host's own savepoints must cover the writes that were put off.
+		if startsWith(query, "SAVEPOINT") {
+			if err := t.sendLocked(ctx, t.flush()); err != nil {
+				return err
+			}
+		}
+		if result, err = Exec(ctx, t.querier, stmt, query, args); err == nil && startsWith(query, "ROLLBACK") {
+			t.writes = t.writes[:t.written]
+		}
 		return err
 	})
 	return result, err
+}
+
+// startsWith reports whether a statement, after any comments, starts with the keyword.
+func startsWith(query, keyword string) bool {
+	for {
+		switch query = strings.TrimSpace(query); {
+		case strings.HasPrefix(query, "--"):
+			_, query, _ = strings.Cut(query, "\n")
+		case strings.HasPrefix(query, "/*"):
+			_, query, _ = strings.Cut(query, "*/")
+		default:
+			return len(query) >= len(keyword) && strings.EqualFold(query[:len(keyword)], keyword)
+		}
+	}
 }
 
 // QueryContext implements [store.Tx].

@@ -115,11 +115,14 @@ func (t *tx) undo(ctx context.Context, f *frame) {
 	defer t.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
-	if t.usable(ctx) != nil {
-		return
-	}
-	if t.frames[len(t.frames)-1] != f {
+	if t.usable(ctx) == nil && t.frames[len(t.frames)-1] != f {
 		t.fail(errInterleaved)
+	}
+	if t.ended != nil {
+		if t.mode == Joined { // refusing statements does not stop the host's commit
+			t.closeRows(f)
+			_ = t.wire.Run(ctx, []Step{control("ROLLBACK TO " + f.name)})
+		}
 		return
 	}
 	t.frames = t.frames[:len(t.frames)-1]
