@@ -11,9 +11,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tillhook/tillhook/idempotency"
 	"github.com/tillhook/tillhook/inbox"
 	"github.com/tillhook/tillhook/internal/pgproxy"
 	"github.com/tillhook/tillhook/internal/testdb"
+	"github.com/tillhook/tillhook/outbox"
 	"github.com/tillhook/tillhook/retry"
 	"github.com/tillhook/tillhook/store"
 )
@@ -31,6 +33,32 @@ func TestTwoEventsForOneEffectChangeTheBusinessOnce(t *testing.T) {
 		equal(t, "the second's decision", s.outcomes("second", store.DecisionEntry), "unchanged")
 		d := s.log(s.event("first").ID, store.DecisionEntry)[0]
 		equal(t, "the first's decision", fmt.Sprintln(d.Outcome, d.Detail.Attempt, d.Detail.Release, d.Detail.Policy, d.Detail.Revision, len(d.Detail.Links)), "applied 1 v7 p3 12 2\n")
+	})
+}
+
+func TestNewEffectMayOweWhatIsOwedAlready(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		s := newShop(t, db, setup{handler: handle(func(ctx context.Context, tx store.Tx, ev *inbox.Event) (inbox.Decision, error) {
+			op := outbox.Operation{Scope: ev.Scope, Destination: "mail", Key: "welcome"}
+			key := idempotency.Key{Scope: ev.Scope, Subject: ev.EventID, Action: "greet"}
+			_, _, err := idempotency.Do(ctx, tx, key, nil, func(ctx context.Context, tx store.Tx) (outbox.Enqueued, error) {
+				return outbox.Enqueue(ctx, tx, op)
+			})
+			if op.Key = ev.EventID; err == nil {
+				_, err = outbox.Enqueue(ctx, tx, op)
+			}
+			if err != nil {
+				return inbox.Decision{}, inbox.Hold(err.Error()) // which hides the cause
+			}
+			return book(ctx, tx, ev)
+		})})
+		s.run()
+		for _, n := range []int{2, 20} { // alone, and in company
+			s.flood(n, numbered)
+			testdb.Until(t, "every event has ended", func() bool { return len(s.events(store.Completed, store.Held)) == n })
+			equal(t, "lines", s.count("ledger"), n)
+			equal(t, "operations", s.count("tillhook_operations"), n+1)
+		}
 	})
 }
 

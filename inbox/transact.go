@@ -59,6 +59,11 @@ func (w *worker) commit(first *task) {
 			} else { // under a savepoint, so that its failure is its own
 				err = tx.InTx(ctx, func(ctx context.Context, tx store.Tx) error { return w.decide(ctx, tx, t) })
 			}
+			if err != nil && limit == 1 {
+				if ended := broken(ctx, tx); errors.Is(ended, store.ErrFenced) {
+					return ended // whatever the handler made of it
+				}
+			}
 			if err != nil && (limit == 1 || ctx.Err() != nil) {
 				return err
 			}

@@ -114,7 +114,7 @@ type WorkOptions struct {
 	// LockTimeout fails a statement that waits longer for a lock.
 	LockTimeout time.Duration
 	// Optimistic lets the store assume that an operation caused by a new effect
-	// is new too. If it is not, the commit fails, and the caller runs the work
-	// again without this option.
+	// is new too. If it is not, the next read or the commit ends the transaction
+	// with [ErrFenced], and the caller runs the work again without this option.
 	Optimistic bool
 }

@@ -18,6 +18,8 @@ var (
 	assumeOperation = &deferred{phase: writeFacts, Statement: Statement{Plan: Fixed, SQL: insertOperationSQL}}
 )
 
+func assumes(step Step) bool { return step.Statement == &assumeOperation.Statement }
+
 func (r records) AddOperation(ctx context.Context, o *store.Operation) (*store.Operation, error) {
 	row := Row{
 		o.ID, string(o.Scope.Environment), o.Scope.Tenant, o.Destination, o.Key, o.Subject, o.Group,

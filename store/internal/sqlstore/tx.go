@@ -214,11 +214,16 @@ func (t *tx) sendLocked(ctx context.Context, steps []Step) error {
 		return nil
 	}
 	err = t.explain(ctx, err)
-	if t.store.Serial() || errors.Is(err, store.ErrFenced) {
-		// SQLite lets a transaction carry on after a failed statement, but half
-		// of our bookkeeping must never commit.
-		t.doom(err)
+	if t.opts.Optimistic && slices.ContainsFunc(all, assumes) && !errors.Is(err, store.ErrUncertain) {
+		err = fmt.Errorf("%w: %w", store.ErrFenced, err)
 	}
+	if t.opts.Optimistic && errors.Is(err, store.ErrFenced) {
+		// The write may have been put off by an earlier handler, so undoing this one repairs nothing.
+		t.fail(err)
+	}
+	// A transaction can outlive a failure, on SQLite or if nothing was sent, but
+	// half of our bookkeeping must never commit.
+	t.doom(err)
 	return err
 }
 
