@@ -188,6 +188,18 @@ func TestConcurrentReplaysQueueEachEventOnce(t *testing.T) {
 	})
 }
 
+func TestReplayGoesThroughTheSourceThatAdmittedTheEvent(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
+		refuse := func(context.Context, verify.Event) (string, error) { return "", inbox.ErrRefused }
+		newShop(t, db, setup{source: inbox.Source{Name: "wrong", Admit: refuse}}).deliver(numbered(1))
+		s := newShop(t, db, setup{source: inbox.Source{Name: "right"}})
+		s.deliver(numbered(1))
+		s.run()
+		s.await("evt_1", store.Completed)
+		equal(t, "queued", s.replay(inbox.Selection{Limit: 1, Completed: true}).Queued, 1)
+	})
+}
+
 func TestReplayRepeatsAdmission(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
 		refusing := func(accounts ...string) func(context.Context, verify.Event) (string, error) {

@@ -64,7 +64,8 @@ type Event struct {
 	// Erased means that Payload and Envelope are gone for good.
 	Erased bool `json:"erased"`
 
-	// Source is the name of the inbox source that received it.
+	// Source is the name of the inbox source that received it or, if it was
+	// ignored at first, that admitted it.
 	Source      string      `json:"source"`
 	Origin      Origin      `json:"origin"`
 	DeliveryID  string      `json:"delivery_id"`

@@ -41,7 +41,7 @@ type Records interface {
 	// AddEvents stores the events whose ids are free, and reports which those were.
 	// An uncommitted rival is waited for. No two of the events may share an id.
 	AddEvents(ctx context.Context, events []*Event) (added map[ID]bool, err error)
-	// Readmit replaces an event's tenant, subject and exclusion.
+	// Readmit replaces an event's tenant, subject, source and exclusion.
 	Readmit(ctx context.Context, e *Event) error
 
 	// AddEffect stores e, or returns the effect that already holds its id.

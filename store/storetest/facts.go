@@ -180,6 +180,7 @@ func readmit(s *subject) {
 	asked, want := event("other", 9), event("a", 0)
 	asked.ID, asked.Exclusion = want.ID, store.Unrouted
 	want.Scope.Tenant, want.Subject, want.Exclusion = asked.Scope.Tenant, asked.Subject, asked.Exclusion
+	want.Source = asked.Source
 	s.write(func(ctx context.Context, r store.Records) error { return r.Readmit(ctx, asked) })
 	same(s, "by its new subject", get(s, store.Reader.Events, store.EventQuery{Subject: asked.Subject, Load: store.Load{Payload: true}}), *want)
 	same(s, "by its old subject", s.events(store.EventQuery{Subject: "sa"}))

@@ -34,11 +34,11 @@ func (r records) AddEvents(ctx context.Context, events []*store.Event) (map[stor
 }
 
 var readmitEvent = &deferred{phase: writeFacts, Statement: Statement{Plan: Indexed, SQL: `
-	UPDATE tillhook_events AS e SET tenant = $2, subject = $3, exclusion = $4
+	UPDATE tillhook_events AS e SET tenant = $2, subject = $3, exclusion = $4, source = $5
 	{from rows} WHERE {each e.id}`}}
 
 func (r records) Readmit(ctx context.Context, e *store.Event) error {
-	return r.later(ctx, write{readmitEvent, Row{e.ID, e.Scope.Tenant, e.Subject, string(e.Exclusion)}})
+	return r.later(ctx, write{readmitEvent, Row{e.ID, e.Scope.Tenant, e.Subject, string(e.Exclusion), e.Source}})
 }
 
 const eventColumns = `id, environment, tenant, provider, account, event_id, type, subject, representation, digest,
