@@ -124,7 +124,9 @@ func (g *Group[T]) commit(batch []*waiter[T]) {
 	}
 
 	// Halve a batch that one of its items may have failed, until that one stands alone.
-	if err != nil && began && len(batch) > 1 && ctx.Err() == nil && !errors.Is(err, store.ErrUncertain) {
+	// Callers take a fence for final, so it never goes to a neighbour, even when time is up.
+	suspect := errors.Is(err, store.ErrFenced) || err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrUncertain)
+	if suspect && began && len(batch) > 1 {
 		var halves sync.WaitGroup
 		halves.Go(func() { g.commit(batch[:len(batch)/2]) })
 		g.commit(batch[len(batch)/2:])
