@@ -25,7 +25,7 @@ const (
 type Preview struct {
 	// Events are in the order that they were received.
 	Events []Previewed `json:"events"`
-	// Next is set if the limit was reached with events left. See [Selection.After].
+	// Next is set if it stopped with events left. See [Selection.After].
 	Next store.Cursor `json:"next,omitzero"`
 }
 
@@ -54,7 +54,8 @@ type Previewed struct {
 
 // Preview runs the handlers of the events that [Inbox.Replay] would queue, up to
 // a thousand, in transactions that are rolled back. A subject's events run in the
-// order that they were received, and see each other's writes.
+// order that they were received, and see each other's writes. It also stops once
+// it has listed about a thousand that a replay would skip.
 //
 // The load step of [Fetch] runs for real. A handler from [HTTP] is never run, as
 // its work could not be undone.
@@ -64,17 +65,21 @@ func (in *Inbox) Preview(ctx context.Context, s Selection) (Preview, error) {
 	}
 	s.Limit = min(s.Limit, maxPreviewed)
 	var trials []*trial
+	skipped := 0
 	next, err := in.take(ctx, s, replayPage, func(listed []store.Event) (taken int, err error) {
 		err = in.readmitAll(ctx, s, listed, func(c *candidate) error {
 			if c.skip == "" {
 				taken++
-			} else if len(trials) >= 2*maxPreviewed {
-				return nil // skips spend none of the limit, so they need their own
+			} else {
+				skipped++
 			}
 			made, err := in.newTrials(ctx, c)
 			trials = append(trials, made...)
 			return err
 		})
+		if skipped >= maxPreviewed { // as in a replay, skips spend none of the limit, so they have their own
+			taken = s.Limit
+		}
 		return taken, err
 	})
 	if err == nil {

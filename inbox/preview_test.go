@@ -56,6 +56,22 @@ func TestPreviewShowsWhatAReplayWouldDoAndDoesNoneOfIt(t *testing.T) {
 	})
 }
 
+func TestPreviewStopsAfterAThousandSkipsAndSaysWhere(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, testdb.SQLite(t), setup{})
+	s.flood(1300, numbered)
+	var ids []store.ID // all are queued, so a replay would skip them
+	for _, e := range testdb.Get(t, s.db, store.Reader.Events, store.EventQuery{Filter: store.Filter{Limit: 2000}}) {
+		ids = append(ids, e.ID)
+	}
+	first, err := s.Preview(t.Context(), inbox.Selection{Limit: 100, IDs: ids})
+	must(t, err)
+	equal(t, "listed at first", len(first.Events), 1000)
+	rest, err := s.Preview(t.Context(), inbox.Selection{Limit: 100, IDs: ids, After: first.Next})
+	must(t, err)
+	equal(t, "listed next", len(rest.Events), 300)
+}
+
 func TestPreviewOfAStuckHandlerIsCutOffAndGoesOn(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, db *testdb.DB) {
 		broken(t, db, inbox.Source{}, event{id: "stuck", order: "o"}, event{id: "next", order: "o"})
