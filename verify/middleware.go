@@ -6,18 +6,23 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
 )
 
 type resultKey struct{}
 
 // Middleware lets only authentic requests through. The next handler can read
 // the body again, and gets the events from [FromContext]. Handshakes are
-// answered here. Refusals get the status that [Refusal] gives, and are logged
-// with the default [slog.Logger].
+// answered here. Refusals get the status that [Refusal] gives, and the first
+// few of each reason, then one in ten seconds, go to the default [slog.Logger].
 //
 // It only verifies: nothing is stored, deduplicated or retried. The handler
 // answers the provider, with [Result.Reply] if there is one.
 func Middleware(v Verifier) func(http.Handler) http.Handler {
+	log := &refusalLog{provider: v.Provider()}
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			var result Result
@@ -27,7 +32,8 @@ func Middleware(v Verifier) func(http.Handler) http.Handler {
 			}
 			switch {
 			case err != nil:
-				refuse(r.Context(), w, v.Provider(), err)
+				log.note(r.Context(), err)
+				refuse(w, err)
 			case result.Handshake:
 				w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 				_, _ = io.WriteString(w, result.Reply)
@@ -47,13 +53,29 @@ func FromContext(ctx context.Context) (Result, bool) {
 	return result, ok
 }
 
-func refuse(ctx context.Context, w http.ResponseWriter, provider string, err error) {
+// A refusalLog keeps a flood of bad requests from flooding the log.
+type refusalLog struct {
+	provider string
+	reasons  sync.Map // reason → *rate.Sometimes
+}
+
+func (l *refusalLog) note(ctx context.Context, err error) {
 	status, reason := Refusal(err)
-	level := slog.LevelWarn
-	if status >= http.StatusInternalServerError {
-		level = slog.LevelError
-	}
-	slog.Log(ctx, level, "webhook refused", "provider", provider, "reason", reason, "error", err)
+	sometimes, _ := l.reasons.LoadOrStore(reason, &rate.Sometimes{First: 5, Interval: 10 * time.Second})
+	sometimes.(*rate.Sometimes).Do(func() {
+		level, detail := slog.LevelWarn, err.Error()
+		if status >= http.StatusInternalServerError {
+			level = slog.LevelError
+		}
+		if status == http.StatusServiceUnavailable { // the host's own error, which may quote a secret
+			detail = "a secret or a certificate could not be looked up"
+		}
+		slog.Log(ctx, level, "webhook refused", "provider", l.provider, "reason", reason, "error", detail)
+	})
+}
+
+func refuse(w http.ResponseWriter, err error) {
+	status, reason := Refusal(err)
 	switch status {
 	case http.StatusMethodNotAllowed:
 		w.Header().Set("Allow", http.MethodPost)
