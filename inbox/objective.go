@@ -3,6 +3,7 @@ package inbox
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tillhook/tillhook/internal/queues"
@@ -14,6 +15,8 @@ const (
 	attainmentWindow = time.Hour
 	attainmentSample = 1000
 	attainmentCap    = 10_000
+	// No index has a tenant's events, so they are looked for among this many of everybody's.
+	attainmentSifted = 5000
 )
 
 // Attainment says how well events are meeting [Config.Objective].
@@ -21,6 +24,7 @@ type Attainment struct {
 	Objective time.Duration `json:"objective"`
 	// Met and Late count the completed among recent events: up to 1,000 that were
 	// received in the last hour, or in the hour before the objective last ran out.
+	// A tenant's are taken from the newest 5,000 of all tenants on either side of that moment.
 	Met  int `json:"met"`
 	Late int `json:"late"`
 	// Stuck counts the events, however old, that are held, dead letters, or
@@ -96,16 +100,21 @@ func (in *Inbox) recent(ctx context.Context, r store.Reader, tenants []string) (
 	received, ids := map[store.ID]time.Time{}, []store.ID{}
 	ripe := r.Now().Add(-in.cfg.Objective)
 	for _, f := range []store.Filter{{From: ripe.Add(-attainmentWindow), Until: ripe}, {From: ripe}} {
-		f.Environment, f.Tenants, f.Newest, f.Limit = in.cfg.Environment, tenants, true, attainmentSample-len(ids)
+		f.Environment, f.Newest, f.Limit = in.cfg.Environment, true, attainmentSample-len(ids)
 		if f.Limit == 0 {
 			break
+		}
+		if tenants != nil {
+			f.Limit = attainmentSifted
 		}
 		events, err := r.Events(ctx, store.EventQuery{Filter: f, Load: store.Load{Bare: true}})
 		if err != nil {
 			return nil, nil, err
 		}
 		for _, e := range events {
-			received[e.ID], ids = e.ReceivedAt, append(ids, e.ID)
+			if len(ids) < attainmentSample && (tenants == nil || slices.Contains(tenants, e.Scope.Tenant)) {
+				received[e.ID], ids = e.ReceivedAt, append(ids, e.ID)
+			}
 		}
 	}
 	return received, ids, nil

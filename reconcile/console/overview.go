@@ -16,16 +16,14 @@ import (
 const (
 	countCap = 10_000
 	buckets  = 24
-	// maxSifted is the most events of the last hour among which to look for some tenants' own.
-	maxSifted = 15_000
 )
 
 type overview struct {
 	// Attention is what needs a person, and Queues what will move on by itself.
 	Attention []heap  `json:"attention"`
 	Queues    []queue `json:"queues"`
-	// Objective is how well recent events met the inbox's objective, unless that would be slow to tell.
-	Objective *inbox.Attainment `json:"objective,omitempty"`
+	// Objective is how well recent events met the inbox's objective.
+	Objective inbox.Attainment `json:"objective"`
 	// Reconciled is when the latest conclusive run ended.
 	Reconciled time.Time `json:"reconciled,omitzero"`
 
@@ -125,23 +123,8 @@ func (c *call) overview() (answer, error) {
 	if run != nil {
 		o.Reconciled = run.EndedAt
 	}
-	o.Objective, err = c.objective()
+	o.Objective, err = c.cfg.Inbox.Attainment(c.ctx, c.tenants())
 	return answer{data: o}, cmp.Or(countErr, runErr, err)
-}
-
-// objective is nil if it would take too long. No index has a tenant's events,
-// so measuring a small one reads an hour of everybody's.
-func (c *call) objective() (*inbox.Attainment, error) {
-	if !c.op.AllTenants {
-		hour, err := read(c, store.Reader.Volume, store.VolumeQuery{
-			Environment: c.cfg.Inbox.Environment(), From: c.db.Now().Add(-time.Hour), Width: time.Hour, Buckets: 1, Cap: maxSifted,
-		})
-		if err != nil || hour.Events[0].Capped {
-			return nil, err
-		}
-	}
-	attainment, err := c.cfg.Inbox.Attainment(c.ctx, c.tenants())
-	return &attainment, err
 }
 
 // sort parts the tallies into those that need a person and the rest.

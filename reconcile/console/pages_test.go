@@ -111,21 +111,25 @@ func TestListsAreFilteredAndTheirPagesMissNothing(t *testing.T) {
 	})
 }
 
-func TestBusyHourSparesATenantsOverviewTheObjective(t *testing.T) {
+func TestBusyHourCapsTheChartAndATenantsObjective(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t, testdb.SQLite(t))
 	d.Stop()
-	events := make([]*store.Event, maxSifted)
+	events, from := make([]*store.Event, 6000), d.DB.Now().Add(-2*time.Minute)
 	for i := range events {
-		events[i] = &store.Event{ID: store.NewID(fmt.Sprint(i)), ReceivedAt: d.DB.Now().Add(-time.Minute)}
+		events[i] = &store.Event{ID: store.NewID(fmt.Sprint(i)), ReceivedAt: from.Add(time.Duration(i) * time.Millisecond)}
 		events[i].Scope.Environment = d.Inbox.Environment()
 	}
 	d.Must(d.DB.Write(t.Context(), func(ctx context.Context, r store.Records) error {
+		for _, e := range []*store.Event{events[0], events[len(events)-1]} { // the first is too far back to look for
+			e.Scope.Tenant = ours.Tenants[0]
+			d.Must(r.Append(ctx, store.Entry{Ref: e.ID, Kind: store.DecisionEntry, Scope: e.Scope, At: e.ReceivedAt}))
+		}
 		_, err := r.AddEvents(ctx, events)
 		return err
 	}))
-	d.as(ours).get("overview").is(200, "cannot be measured")
-	d.get("overview").is(200, "500+", `class="capped"`).lacks("cannot be measured")
+	d.as(ours).get("overview").is(200, "Of recent events, 1 in time")
+	d.get("overview").is(200, "500+", `class="capped"`)
 }
 
 func TestBadInputIsNamedAndWidensNothing(t *testing.T) {
