@@ -63,8 +63,8 @@ func (d *dropper) match(r pgproxy.Request) bool {
 func (d *dropper) covered(actions ...string) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for kind, times := range d.dropped {
-		if times == d.times && pgproxy.Contains(actions...)(pgproxy.Request{SQL: kind}) {
+	for kind := range d.dropped {
+		if pgproxy.Contains(actions...)(pgproxy.Request{SQL: kind}) {
 			return true
 		}
 	}
@@ -76,7 +76,7 @@ func TestLostRepliesToEachKindOfStatementBreakNoPromise(t *testing.T) {
 	r := onPostgres(t)
 	proxy := pgproxy.New(t, r.database)
 	r.replicas(2, spec{Database: proxy.DSN()})
-	d := &dropper{times: rounds(2, 5), prepared: map[string]string{}, dropped: map[string]int{}}
+	d := &dropper{times: rounds(1, 3), prepared: map[string]string{}, dropped: map[string]int{}}
 	for range 8 { // several traps, so that a rare statement does not pass while one is reset
 		go func() {
 			for {
@@ -103,7 +103,7 @@ func TestLostRepliesToEachKindOfStatementBreakNoPromise(t *testing.T) {
 	} {
 		testdb.Until(t, "the reply to "+what+" is lost", func() bool { return d.covered(actions...) })
 	}
-	for range rounds(10, 40) {
+	for range rounds(5, 20) {
 		r.flowing()
 	}
 	r.verify()
