@@ -77,6 +77,11 @@ func TestLostRepliesToEachKindOfStatementBreakNoPromise(t *testing.T) {
 	proxy := pgproxy.New(t, r.database)
 	r.replicas(2, spec{Database: proxy.DSN()})
 	d := &dropper{times: rounds(1, 3), prepared: map[string]string{}, dropped: map[string]int{}}
+	t.Cleanup(func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		t.Logf("%d replies lost, to %d kinds of request:\n%s", d.total, len(d.dropped), strings.Join(slices.Sorted(maps.Keys(d.dropped)), "\n"))
+	})
 	for range 8 { // several traps, so that a rare statement does not pass while one is reset
 		go func() {
 			for {
@@ -96,8 +101,8 @@ func TestLostRepliesToEachKindOfStatementBreakNoPromise(t *testing.T) {
 		"a claim's commit":     {"UPDATE tillhook_jobs", "COMMIT"},
 		"an effect key":        {"INSERT INTO tillhook_effects"},
 		"the host's statement": {"INSERT INTO handled"},
-		"a handler's commit":   {"INSERT INTO tillhook_operations", "DELETE FROM tillhook_jobs", "COMMIT"},
-		"a receipt's commit":   {"INSERT INTO tillhook_log", "INSERT INTO tillhook_jobs", "DELETE FROM tillhook_jobs", "COMMIT"},
+		"an operation":         {"INSERT INTO tillhook_operations"},
+		"a finishing commit":   {"DELETE FROM tillhook_jobs", "COMMIT"},
 		"an outcome":           {"INSERT INTO outcomes"},
 		"a preparation":        {"PREPARE"},
 	} {
@@ -107,9 +112,6 @@ func TestLostRepliesToEachKindOfStatementBreakNoPromise(t *testing.T) {
 		r.flowing()
 	}
 	r.verify()
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	t.Logf("%d replies lost, to %d kinds of request:\n%s", d.total, len(d.dropped), strings.Join(slices.Sorted(maps.Keys(d.dropped)), "\n"))
 }
 
 func TestStalledConnectionsBreakNoPromise(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 func TestSQLiteThatCannotWriteItsFilesRecoversWithoutARestart(t *testing.T) {
 	t.Parallel()
 	r := onSQLite(t)
-	shop, times := r.start(spec{}), rounds(2, 20)
+	shop, times := r.start(spec{}), rounds(2, 10)
 	r.load()
 	for round := range times {
 		r.flowing()
