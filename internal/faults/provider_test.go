@@ -19,7 +19,7 @@ import (
 const (
 	senders = 6
 	// maxUnshipped keeps the load at what the shop can work, so that it drains soon.
-	maxUnshipped = 40
+	maxUnshipped = 40 / (slowdown * slowdown)
 )
 
 // An event is what the provider says of an order.

@@ -112,7 +112,7 @@ func (r *rig) route() string {
 func (r *rig) load() {
 	for range senders {
 		r.senders.Go(func() {
-			for ctx := r.t.Context(); !r.stopping.Load() && claim.Sleep(ctx, 20*time.Millisecond); {
+			for ctx := r.t.Context(); !r.stopping.Load() && claim.Sleep(ctx, slowdown*slowdown*20*time.Millisecond); {
 				r.provider.sell(ctx, r.ledger)
 			}
 		})

@@ -31,8 +31,8 @@ const (
 	specVariable = "TILLHOOK_FAULTS_SHOP"
 	secret       = "whsec_faults"
 
-	lease       = time.Second
-	callTimeout = 2 * time.Second
+	lease       = slowdown * time.Second
+	callTimeout = lease + time.Second
 	landsWithin = time.Second
 )
 
