@@ -15,6 +15,7 @@ func claimContracts() []contract {
 		{"TimedJobOpensOnlyWhenDue", timedJob},
 		{"LapsedLeaseFencesItsHolderOff", lapsedLease},
 		{"RenewExtendsOnlyALeaseThatIsHeld", renew},
+		{"LockedJobCostsNoOtherItsRenewal", renewBesideLock},
 		{"TenantsTakeTurns", tenantsTakeTurns},
 		{"SkippedKindsAreLeftForOthers", skippedKinds},
 		{"PauseStopsClaimsUntilItIsDeleted", pause},
@@ -108,6 +109,20 @@ func renew(s *subject) {
 	s.write(func(ctx context.Context, r store.Records) error { return r.Renew(ctx, at(99), jobs[0], jobs[1], timed) })
 	s.claims(store.Claim{Now: at(98)}, "lost", "timed")
 	s.must(s.update(change(jobs[0], completed)))
+}
+
+func renewBesideLock(s *subject) {
+	if s.db.Serial() {
+		return // its one writer has no row locks to meet
+	}
+	s.schedule(job("free"), job("locked"))
+	jobs := s.claims(store.Claim{}, "free", "locked")
+	s.must(s.db.InTx(s.ctx, func(ctx context.Context, tx store.Tx) error {
+		_, err := tx.Records().Events(ctx, store.EventQuery{IDs: ids("locked"), Load: store.Load{Lock: true}})
+		s.write(func(ctx context.Context, r store.Records) error { return r.Renew(ctx, at(99), jobs...) })
+		return err
+	}))
+	s.claims(store.Claim{Now: at(98)}, "locked")
 }
 
 func tenantsTakeTurns(s *subject) {

@@ -18,6 +18,7 @@ func savepointContracts() []contract {
 		ownAndJoined("PreparedStatementObeysANestedCall", preparedInNested),
 		ownAndJoined("HostsOwnSavepointsCoverTheRecordsToo", hostSavepoints),
 		ownAndJoined("CallThatRunsOutOfTimeLeavesNothing", outOfTime),
+		ownAndJoined("HostCannotEndTheTransactionInSQL", hostEnds),
 	)
 }
 
@@ -165,5 +166,18 @@ func outOfTime(s *subject, in inTx) {
 		})
 		return nil
 	})
+	s.noted()
+}
+
+func hostEnds(s *subject, in inTx) {
+	for _, statement := range []string{"COMMIT", " /* done */ end;", "rollback", "ABORT"} {
+		err := in(s.ctx, func(ctx context.Context, tx store.Tx) error {
+			s.must(s.note(ctx, tx, "before"))
+			_, err := tx.ExecContext(ctx, statement)
+			s.fails(statement, err, store.ErrTxEnded)
+			return s.note(ctx, tx, "after")
+		})
+		s.fails("the write after "+statement, err, store.ErrTxEnded)
+	}
 	s.noted()
 }

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/tillhook/tillhook/store"
@@ -19,6 +20,10 @@ func (t *tx) host(ctx context.Context, query string, cache, returnsRows bool, ru
 	defer t.mu.Unlock()
 	if err := t.usable(ctx); err != nil {
 		return err
+	}
+	if endsTx(query) {
+		t.fail(errHostEnds)
+		return t.ended
 	}
 	ctx = t.bound(ctx)
 	if err := t.sendLocked(ctx, nil); err != nil {
@@ -52,6 +57,17 @@ func (t *tx) ExecContext(ctx context.Context, query string, args ...any) (result
 		return err
 	})
 	return result, err
+}
+
+var errHostEnds = errors.New("a Tx takes no COMMIT or ROLLBACK; return nil or an error instead")
+
+// endsTx reports whether a statement would part the host's writes from their
+// bookkeeping, and leave those that follow outside any transaction.
+func endsTx(query string) bool {
+	if startsWith(query, "ROLLBACK") {
+		return !slices.Contains(strings.Fields(strings.ToUpper(query)), "TO")
+	}
+	return startsWith(query, "COMMIT") || startsWith(query, "END") || startsWith(query, "ABORT")
 }
 
 // startsWith reports whether a statement, after any comments, starts with the keyword.

@@ -100,8 +100,10 @@ func (r records) Update(ctx context.Context, changes ...store.Change) error {
 	return r.later(ctx, writes...)
 }
 
+// renewJob passes over a job that someone has locked, who must not cost the others their leases.
 var renewJob = &deferred{phase: writeSchedule, Statement: Statement{Plan: Indexed, SQL: `
-	UPDATE tillhook_jobs AS j SET due_at = $3 {from rows} WHERE {each j.id} AND j.revision = $2 AND j.gate = 1`}}
+	UPDATE tillhook_jobs AS j SET due_at = $3 {from rows} WHERE {each j.id} AND j.revision = $2 AND j.gate = 1
+		AND (SELECT true FROM tillhook_jobs AS same WHERE same.id = j.id {for update skip locked})`}}
 
 func (r records) Renew(ctx context.Context, until time.Time, jobs ...store.Job) error {
 	writes := make([]write, len(jobs))
