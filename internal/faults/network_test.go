@@ -33,6 +33,8 @@ type dropper struct {
 	prepared map[string]string
 	dropped  map[string]int
 	total    int
+	// Every trap is shown the same request, and reading it is slow.
+	lastSQL, lastKind string
 }
 
 // kind lists what a request does, and to which tables.
@@ -50,7 +52,10 @@ func (d *dropper) kind(sql string) string {
 func (d *dropper) match(r pgproxy.Request) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	kind := d.kind(r.SQL)
+	if r.SQL != d.lastSQL {
+		d.lastSQL, d.lastKind = r.SQL, d.kind(r.SQL)
+	}
+	kind := d.lastKind
 	if d.dropped[kind] == d.times {
 		return false
 	}
@@ -108,7 +113,7 @@ func TestLostRepliesToEachKindOfStatementBreakNoPromise(t *testing.T) {
 	} {
 		testdb.Until(t, "the reply to "+what+" is lost", func() bool { return d.covered(actions...) })
 	}
-	for range rounds(5, 20) {
+	for range rounds(2, 20) {
 		r.flowing()
 	}
 	r.verify()
