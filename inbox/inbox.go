@@ -149,7 +149,8 @@ func New(db store.Store, cfg Config) (*Inbox, error) {
 	cfg.Logger = signals.Log
 	in := &Inbox{db: db, cfg: cfg, timing: timing, signals: signals, router: router, receivers: map[string]*Receiver{}}
 	in.requests.limit, in.bytes.limit = int64(cfg.MaxPending), int64(cfg.MaxPendingBytes)
-	in.intake = batch.New(db, cfg.AckTimeout, in.store)
+	// A commit may outlast its requests: cutting it off would cost a slow database its connection as well.
+	in.intake = batch.New(db, 2*cfg.AckTimeout, in.store)
 	return in, nil
 }
 

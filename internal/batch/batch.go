@@ -17,6 +17,8 @@ const (
 	maxBytes = 4 << 20
 	// A second writer starts only for a batch worth its commit.
 	worthWriter = 24
+	// A failure is slow if it takes more than this fraction of the timeout.
+	slowShare = 8
 )
 
 // A Group writes items of one kind. Its goroutines run only while items wait.
@@ -108,7 +110,7 @@ func (w *waiter[T]) left() bool {
 func (g *Group[T]) commit(batch []*waiter[T]) {
 	ctx, cancel := context.WithTimeout(context.Background(), g.timeout)
 	defer cancel()
-	began := false
+	began, start := false, time.Now()
 	err := g.db.Write(ctx, func(ctx context.Context, r store.Records) error {
 		if began = true; batch == nil {
 			batch = g.take()
@@ -127,10 +129,15 @@ func (g *Group[T]) commit(batch []*waiter[T]) {
 	// Callers take a fence for final, so it never goes to a neighbour, even when time is up.
 	suspect := errors.Is(err, store.ErrFenced) || err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrUncertain)
 	if suspect && began && len(batch) > 1 {
-		var halves sync.WaitGroup
-		halves.Go(func() { g.commit(batch[:len(batch)/2]) })
-		g.commit(batch[len(batch)/2:])
-		halves.Wait()
+		size := (len(batch) + 1) / 2
+		if time.Since(start) > g.timeout/slowShare {
+			size = 1 // it waited for a lock, and there is no time to wait at each halving
+		}
+		var parts sync.WaitGroup
+		for part := range slices.Chunk(batch, size) {
+			parts.Go(func() { g.commit(part) })
+		}
+		parts.Wait()
 		return
 	}
 	for _, w := range batch {

@@ -115,3 +115,27 @@ func TestItemWhoseCallerLeftIsNotWritten(t *testing.T) {
 		l.wrote(t, []int{0}, []int{2})
 	})
 }
+
+func TestItemThatFailsSlowlyDelaysItsNeighboursOnlyOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const blocked = 3
+		l := &ledger{}
+		l.fail = func(items []int) error {
+			if !slices.Contains(items, blocked) {
+				return nil
+			}
+			l.mu.Unlock()
+			defer l.mu.Lock()
+			time.Sleep(20 * time.Second)
+			return errors.New("lock timeout")
+		}
+		for item, err := range l.send(9, 1, patient) {
+			if (err != nil) != (item == blocked) {
+				t.Errorf("item %d: %v", item, err)
+			}
+		}
+		if shared := slices.DeleteFunc(l.batches, func(items []int) bool { return len(items) == 1 }); len(shared) != 1 {
+			t.Errorf("shared batches were %v, want only the first", shared)
+		}
+	})
+}
