@@ -51,6 +51,7 @@ type queue struct {
 	from      int64
 	hintUntil time.Time
 	blocked   int
+	taken     int // by the last claim
 }
 
 // NewLoop returns a loop for [Runner.Run]. Its claims take turns with all that
@@ -219,7 +220,11 @@ func (l *Loop) claim(q *queue, promote bool, room Room) (pause time.Duration, er
 			l.PokeAt(q.name, c.Due)
 		}
 	}
-	q.tenant, q.from = claimed.Tenant, claimed.From
+	// Small and large claims can alternate in step with two tenants, so a small one does not use up a turn.
+	if !claimed.More || 2*len(claimed.Jobs) >= q.taken {
+		q.tenant, q.from = claimed.Tenant, claimed.From
+	}
+	q.taken = len(claimed.Jobs)
 	if !hinted && took > slowClaim {
 		q.hintUntil = began.Add(5 * took)
 	}
