@@ -30,7 +30,7 @@ func (d *dispatcher) run(t try, lease *claim.Lease) {
 	}
 	ctx, cancel := context.WithDeadline(d.runner.Working, deadline)
 	defer cancel()
-	ctx, span := d.signals.dispatching(ctx, t)
+	ctx, span := d.signals.dispatching(punctual{ctx, deadline}, t)
 	defer span.End()
 	calling, called := d.signals.calling(ctx, t)
 
@@ -68,4 +68,24 @@ func (d *dispatcher) run(t try, lease *claim.Lease) {
 		case <-d.runner.Working.Done():
 		}
 	}
+}
+
+// A punctual context has ended for whoever asks after its deadline. When a frozen
+// process wakes, a plain one stays live until its timer gets to run, which is
+// time enough to send a call whose absence another process has since proved.
+type punctual struct {
+	context.Context //nolint:containedctx // a context itself
+	deadline        time.Time
+}
+
+func (c punctual) Done() <-chan struct{} {
+	if !time.Now().Before(c.deadline) {
+		<-c.Context.Done() // its timer is due
+	}
+	return c.Context.Done()
+}
+
+func (c punctual) Err() error {
+	c.Done()
+	return c.Context.Err()
 }
